@@ -1,0 +1,78 @@
+"""Every error that this package raises on purpose, arranged by what a caller would catch together.
+
+TextualBayesError
+├── InvalidInput
+├── ConfigurationError
+├── Unauthorized
+├── NotFound
+├── Conflict
+├── BudgetExhausted
+├── ModelError
+│   ├── ModelUnavailable
+│   └── ModelRefused
+├── ServerError
+└── Interrupted
+"""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class TextualBayesError(Exception):
+    """The root. Its message names the cause and is fit to show to a user."""
+
+
+class InvalidInput(TextualBayesError):
+    """A request, a file or a row is wrong."""
+
+
+class ConfigurationError(TextualBayesError):
+    """A setting is wrong, or something that it needs is not installed."""
+
+
+class Unauthorized(TextualBayesError):
+    """The key is missing or wrong, or may not do this."""
+
+
+class NotFound(TextualBayesError):
+    """No such job."""
+
+
+class Conflict(TextualBayesError):
+    """The job is not in a state that allows this."""
+
+
+class BudgetExhausted(TextualBayesError):
+    """The next call could take the job past its budget."""
+
+
+class ModelError(TextualBayesError):
+    """A model gave no usable result. This is never evidence about a prompt."""
+
+
+class ModelUnavailable(ModelError):
+    """The model could not be reached, or was overloaded. Trying later may work."""
+
+
+class ModelRefused(ModelError):
+    """The model will not serve this request: a bad key, no credit, a text that is too long."""
+
+
+class ServerError(TextualBayesError):
+    """The Textual Bayes server could not be reached, or failed."""
+
+
+class Interrupted(TextualBayesError):
+    """The process is shutting down, so the call was abandoned."""
+
+
+def require(results: Iterable[T | ModelError]) -> list[T]:
+    """A batch's results, for a caller that needs all of them: the first failure is raised."""
+    values: list[T] = []
+    for result in results:
+        if isinstance(result, ModelError):
+            raise result
+        values.append(result)
+    return values

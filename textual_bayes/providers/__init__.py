@@ -1,0 +1,1 @@
+"""Hosted chat models, over HTTP."""

@@ -1,0 +1,107 @@
+"""One model server: its address, its key, and the retries around a call to it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import httpx
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
+
+from textual_bayes.errors import ModelUnavailable
+from textual_bayes.providers.faults import Busy, classify, find_error
+from textual_bayes.providers.transport import Transport
+from textual_bayes.text import shorten, storable
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 5.0
+LONGEST_WAIT_SECONDS = 60.0
+"""A server that asks for a longer wait is treated as down, so that no worker sits idle."""
+
+
+@dataclass
+class Endpoint:
+    label: str
+    """How errors refer to it."""
+    url: str
+    transport: Transport
+    api_key: str | None = field(default=None, repr=False)
+    timeout: float = 300.0
+    attempts: int = 5
+    backoff: float = 0.5
+    concurrency: int = 64
+
+    def __post_init__(self) -> None:
+        self._slots = asyncio.Semaphore(self.concurrency)
+
+    async def call(self, path: str, body: Any, parse: Callable[[Any], T]) -> T:
+        """POST `body`, or GET without one. Passing failures are retried, replies that break `parse` too."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(_is_worth_retrying),
+            stop=stop_after_attempt(self.attempts),
+            wait=self._wait,
+            reraise=True,
+        )
+        return await retrying(self.call_once, path, body, parse)
+
+    async def call_once(self, path: str, body: Any, parse: Callable[[Any], T]) -> T:
+        response = await self._send(path, body)
+        try:
+            reply = response.json()
+        except (ValueError, RecursionError):
+            reply = None
+        error = find_error(reply)
+        if error is not None or not response.is_success:
+            said = (error or {}).get("message") or response.text or response.reason_phrase
+            message = f"{self.label} answered {response.status_code}: {self.quote(said)}"
+            raise classify(message, response.status_code, response.headers, error or {})
+        try:
+            return parse(reply)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise ModelUnavailable(
+                f"{self.label} sent a malformed reply: {self.quote(response.text)}"
+            ) from None
+
+    def quote(self, said: object) -> str:
+        """A server's words, fit for a log or a reply. Some servers repeat the key back."""
+        text = str(said).replace(self.api_key, "[key]") if self.api_key else str(said)
+        return storable(shorten(" ".join(text.split()), 400))
+
+    async def _send(self, path: str, body: Any) -> httpx.Response:
+        url = httpx.URL(self.url.rstrip("/") + path)
+        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        try:
+            # httpx times each read, so a server that trickles bytes needs a deadline of our own.
+            async with self._slots, asyncio.timeout(self.timeout):
+                return await self.transport.client.request(
+                    "GET" if body is None else "POST",
+                    url,
+                    json=body,
+                    headers=headers,
+                    timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+                )
+        except TimeoutError:
+            raise ModelUnavailable(f"{self.label} gave no reply within {self.timeout:g} s") from None
+        except httpx.HTTPError as error:
+            cause = self.quote(str(error) or type(error).__name__)
+            raise ModelUnavailable(f"cannot reach {self.label} at {url.netloc.decode()}: {cause}") from None
+
+    def _wait(self, state: RetryCallState) -> float:
+        error = state.outcome.exception() if state.outcome else None
+        if isinstance(error, Busy) and error.retry_after is not None:
+            return error.retry_after
+        return (wait_exponential(self.backoff, max=16 * self.backoff) + wait_random(0, self.backoff))(state)
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    if isinstance(error, Busy) and (error.retry_after or 0) > LONGEST_WAIT_SECONDS:
+        return False
+    return isinstance(error, ModelUnavailable)

@@ -1,0 +1,68 @@
+"""Many HTTP calls at once from synchronous code, on one background event loop."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import CancelledError
+from typing import TypeVar
+
+import httpx
+
+from textual_bayes.errors import Interrupted, ModelError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Transport:
+    """Unlike a pool of threads, it can abandon calls in flight, so Ctrl-C never waits on a slow model."""
+
+    def __init__(self) -> None:
+        # Endpoints bound their own concurrency.
+        self.client = httpx.AsyncClient(
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64)
+        )
+        self._loop = asyncio.new_event_loop()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._thread = threading.Thread(target=self._loop.run_forever, name="transport", daemon=True)
+        self._thread.start()
+
+    def map(self, call: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R | ModelError]:
+        """Make the call for all items at once. A `ModelError` takes the place of its item's result."""
+
+        async def attempt(item: T) -> R | ModelError:
+            try:
+                return await call(item)
+            except ModelError as error:
+                return error
+
+        async def gather() -> list[R | ModelError]:
+            return await asyncio.gather(*map(attempt, items))
+
+        with self._lock:
+            if self._closed:
+                raise Interrupted("the process is shutting down")
+            future = asyncio.run_coroutine_threadsafe(gather(), self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise Interrupted("the process is shutting down") from None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        asyncio.run_coroutine_threadsafe(self._abandon(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _abandon(self) -> None:
+        # A cancellation can be swallowed while a connection is being made, so insist.
+        while calls := asyncio.all_tasks() - {asyncio.current_task()}:
+            for call in calls:
+                call.cancel()
+            await asyncio.wait(calls, timeout=0.2)
+        await self.client.aclose()

@@ -1,0 +1,1 @@
+"""The open model that supplies the probabilities which hosted models hide."""

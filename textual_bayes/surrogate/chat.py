@@ -1,0 +1,34 @@
+"""The surrogate's own model as a chat model: the one that jobs call `local`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textual_bayes.chat import ChatRequest, Completion
+from textual_bayes.errors import ModelError
+from textual_bayes.surrogate.interface import SampleRequest, Surrogate
+
+
+@dataclass(frozen=True)
+class LocalChat:
+    surrogate: Surrogate
+    max_output_tokens: int
+    temperature: float = 1.0
+
+    def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
+        draws = self.surrogate.sample(
+            [
+                SampleRequest(
+                    messages=request.messages,
+                    max_tokens=self.max_output_tokens,
+                    seed=request.seed,
+                    temperature=self.temperature,
+                )
+                for request in requests
+            ]
+        )
+        return [
+            draw
+            if isinstance(draw, ModelError)
+            else Completion(draw.text, draw.finished, draw.context_tokens, len(draw.tokens))
+            for draw in draws
+        ]

@@ -1,0 +1,96 @@
+"""The client of the surrogate service, or of any scorer that answers its three routes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any, TypeVar
+
+from textual_bayes.errors import ModelError, ModelRefused, require
+from textual_bayes.providers.endpoint import Endpoint
+from textual_bayes.providers.faults import Busy, Rejected, find_error
+from textual_bayes.surrogate.interface import (
+    Request,
+    Sampled,
+    SampleRequest,
+    Scored,
+    ScoreRequest,
+    SurrogateInfo,
+    clamp_logprob,
+)
+
+R = TypeVar("R", bound=Request)
+T = TypeVar("T")
+
+BATCH_REQUESTS = 128
+
+
+class SurrogateClient:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    def info(self) -> SurrogateInfo:
+        call = partial(self._endpoint.call, body=None, parse=_parse_info)
+        return require(self._endpoint.transport.map(call, ["/v1/info"]))[0]
+
+    def sample(self, requests: Sequence[SampleRequest]) -> list[Sampled | ModelError]:
+        return self._send("/v1/sample", requests, _parse_sampled)
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[Scored | ModelError]:
+        return self._send("/v1/score", requests, _parse_scored)
+
+    def _send(self, path: str, requests: Sequence[R], parse: Callable[[R, Any], T]) -> list[T | ModelError]:
+        batches = [
+            requests[start : start + BATCH_REQUESTS] for start in range(0, len(requests), BATCH_REQUESTS)
+        ]
+        replies = self._endpoint.transport.map(partial(self._post, path, parse), batches)
+        return [result for results in require(replies) for result in results]
+
+    async def _post(
+        self, path: str, parse: Callable[[R, Any], T], batch: Sequence[R]
+    ) -> list[T | ModelError]:
+        def parse_all(reply: Any) -> list[T | ModelError]:
+            pairs = zip(batch, reply["results"], strict=True)
+            return [self._refusal(result) or parse(request, result) for request, result in pairs]
+
+        body = {"requests": [_on_the_wire(request) for request in batch]}
+        if len(batch) > 1:
+            try:
+                return await self._endpoint.call_once(path, body, parse_all)
+            except ModelError as error:
+                # A scorer that runs out of memory on a large batch may manage its halves.
+                if isinstance(error, Busy | Rejected) and error.status in (413, 500):
+                    half = len(batch) // 2
+                    return await self._post(path, parse, batch[:half]) + await self._post(
+                        path, parse, batch[half:]
+                    )
+        return await self._endpoint.call(path, body, parse_all)
+
+    def _refusal(self, result: Any) -> ModelRefused | None:
+        error = find_error(result)
+        return None if error is None else ModelRefused(self._endpoint.quote(error.get("message", error)))
+
+
+def _on_the_wire(request: Request) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(request).items() if value is not None}
+    if fields.get("temperature") == 1:
+        del fields["temperature"]  # Our own extension, which another scorer need not know.
+    return fields
+
+
+def _parse_info(reply: Any) -> SurrogateInfo:
+    return SurrogateInfo(str(reply["model"]), int(reply["max_context"]), str(reply["fingerprint"]))
+
+
+def _parse_scored(request: Request, result: Any) -> Scored:
+    tokens, logprobs = tuple(map(int, result["tokens"])), tuple(map(clamp_logprob, result["logprobs"]))
+    asked = request.tokens if isinstance(request, ScoreRequest) else None
+    if len(tokens) != len(logprobs) or asked not in (None, tokens):
+        raise ValueError("not one value for each token")
+    return Scored(tokens=tokens, logprobs=logprobs, context_tokens=int(result["context_tokens"]))
+
+
+def _parse_sampled(request: Request, result: Any) -> Sampled:
+    scored = _parse_scored(request, result)
+    if result["finished"] and not scored.tokens:
+        raise ValueError("the token that stopped the draw is missing")
+    return Sampled(**asdict(scored), text=str(result["text"]), finished=bool(result["finished"]))

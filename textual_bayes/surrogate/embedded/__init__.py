@@ -1,0 +1,1 @@
+"""The surrogate in this process, on transformers. Only this package imports torch."""

@@ -1,0 +1,120 @@
+"""One thread owns the model, and serves every caller's requests in shared passes."""
+
+import atexit
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from textual_bayes.errors import Interrupted, ModelError, ModelUnavailable
+from textual_bayes.surrogate.embedded.forward import PASS_TOKENS, Forward, Query
+
+T = TypeVar("T")
+
+Routine = Generator[Query, torch.Tensor, T]
+"""A request in progress: it yields queries, is sent their logits, and returns its result."""
+
+SPAN_TOKENS = 8192
+"""Tokens, old and new, that one pass attends to. This bounds its memory."""
+
+
+@dataclass
+class _Task:
+    routine: Routine[Any]
+    future: Future[Any] = field(default_factory=Future)
+    query: Query = field(default_factory=lambda: Query(()))
+    started: bool = False
+
+    def advance(self, logits: torch.Tensor | None) -> None:
+        self.started = logits is not None
+        try:
+            self.query = next(self.routine) if logits is None else self.routine.send(logits)
+        except StopIteration as stop:
+            self.future.set_result(stop.value)
+        except ModelError as error:
+            self.future.set_result(error)
+
+
+class Batcher:
+    """A request joins the very next pass, so chains share passes without keeping in step."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward = forward
+        self._arrivals: list[_Task] = []
+        self._closed = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._serve, name="surrogate", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)  # torch aborts the process if Python exits under this thread.
+
+    def run(self, routines: Sequence[Routine[T]]) -> list[T | ModelError]:
+        tasks = [_Task(routine) for routine in routines]
+        with self._changed:
+            if self._closed:
+                raise Interrupted("the surrogate is shutting down")
+            self._arrivals += tasks
+            self._changed.notify()
+        return [task.future.result() for task in tasks]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+        atexit.unregister(self.close)
+
+    @torch.inference_mode()
+    def _serve(self) -> None:
+        tasks: list[_Task] = []
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: tasks or self._arrivals or self._closed)  # noqa: B023
+                arrivals, self._arrivals = self._arrivals, []
+                if self._closed:
+                    _fail(tasks + arrivals, Interrupted("the surrogate is shutting down"))
+                    return
+            for task in arrivals:
+                self._advance([task], first=True)
+            tasks = [task for task in tasks + arrivals if not task.future.done()]
+            if tasks:
+                self._advance(_admit(tasks))
+            tasks = [task for task in tasks if not task.future.done()]
+
+    def _advance(self, tasks: list[_Task], first: bool = False) -> None:
+        try:
+            logits = [None] if first else self._forward([task.query for task in tasks])
+            for task, rows in zip(tasks, logits, strict=True):
+                task.advance(rows)
+        except Exception as error:  # Out of memory, say. This thread must outlive it.
+            failure = ModelUnavailable(f"the embedded model failed: {error!r}")
+            failure.__cause__ = error
+            _fail(tasks, failure)
+
+
+def _admit(tasks: list[_Task]) -> list[_Task]:
+    """The oldest tasks that fit in one pass; always at least one."""
+    new = span = 0
+    previous: Sequence[int] = ()
+    for count, task in enumerate(tasks):
+        ids = task.query.ids
+        unshared = max(task.query.last, len(ids) - _common_length(previous, ids))
+        new += 1 if task.started else unshared
+        span += unshared
+        if count and (new > PASS_TOKENS or span > SPAN_TOKENS):
+            return tasks[:count]
+        previous = ids
+    return tasks
+
+
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _fail(tasks: list[_Task], error: Exception) -> None:
+    for task in tasks:
+        if not task.future.done():
+            task.future.set_exception(error)

@@ -1,0 +1,89 @@
+"""Between chats and token ids."""
+
+import datetime
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from textual_bayes.chat import Chat, Message
+from textual_bayes.errors import ModelRefused
+from textual_bayes.surrogate.interface import Request, Stop
+
+# Some templates print today's date, which would change every probability at midnight.
+FROZEN_DATE = datetime.date(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
+_PROBE = (Message("system", "a"), Message("user", "b"), Message("assistant", "probe"), Message("user", "c"))
+
+
+class ChatTokenizer:
+    def __init__(self, tokenizer: Any, end_ids: Collection[int]) -> None:
+        self._tokenizer = tokenizer
+        self._template = _TODAY.sub(
+            lambda call: repr(FROZEN_DATE.strftime(call[2])), tokenizer.get_chat_template()
+        )
+        self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
+        controls = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        self._controls = re.compile("|".join(map(re.escape, sorted(controls))) or "(?!)")
+        self._anchor = self._ids("\n")
+        self._stop_ids = {"line": self._anchor[-1], "turn": self._find_end_of_turn()}
+
+    def context(self, request: Request) -> list[int]:
+        chat = tuple(Message(message.role, self._defuse(message.content)) for message in request.messages)
+        return [*self._ids(self._render(chat) + self._defuse(request.prefill)), *request.prefix]
+
+    def continuation(self, text: str, stop: Stop | None) -> list[int]:
+        # SentencePiece puts a space before text that stands alone, so encode it after something.
+        text = self._defuse(text)
+        ids, skip = self._ids("\n" + text), len(self._anchor)
+        ids = ids[skip:] if ids[:skip] == self._anchor else self._ids(text)
+        return [*ids, self._stop_ids[stop]] if stop else ids
+
+    def stops(self, token: int, stop: Stop) -> bool:
+        return token in self._end_ids or (stop == "line" and "\n" in self._decode([token]))
+
+    def text(self, ids: Sequence[int], stop: Stop) -> str:
+        text = self._decode([token for token in ids if token not in self._end_ids])
+        # One token can hold both the last characters and the line break.
+        return text.partition("\n")[0] if stop == "line" else text
+
+    def identity(self) -> bytes:
+        """What a fingerprint needs to know of the vocabulary and the template."""
+        vocabulary = sorted(self._tokenizer.get_vocab().items())
+        return json.dumps([vocabulary, self._render(_PROBE), self._render(_PROBE[1:])]).encode()
+
+    def _defuse(self, text: str) -> str:
+        """Text that spells a control token stays text: a zero-width space breaks the match."""
+        return self._controls.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+    def _render(self, chat: Chat) -> str:
+        try:
+            rendered: str = self._tokenizer.apply_chat_template(
+                [{"role": message.role, "content": message.content} for message in chat],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                chat_template=self._template,
+            )
+        except TemplateError as error:
+            if [message.role for message in chat[:2]] != ["system", "user"]:
+                raise ModelRefused(f"the model's chat template refuses these messages: {error}") from error
+            # Some templates have no system role.
+            return self._render((Message("user", f"{chat[0].content}\n\n{chat[1].content}"), *chat[2:]))
+        return rendered
+
+    def _find_end_of_turn(self) -> int:
+        after_reply = self._ids(self._render(_PROBE).rpartition("probe")[2])
+        end: int = next((id_ for id_ in after_reply if id_ in self._end_ids), self._tokenizer.eos_token_id)
+        return end
+
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return ids
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return text

@@ -1,0 +1,69 @@
+"""Every failure as an RFC 9457 problem document."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from textual_bayes import errors
+from textual_bayes.text import storable
+from textual_bayes.validation import describe_faults
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.InvalidInput: 422,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.BudgetExhausted: 429,
+    errors.ModelRefused: 502,
+}
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str | None = None
+    """The name of the matching exception in `textual_bayes.errors`."""
+
+
+def problem(
+    status: int, detail: str, code: type[Exception] | None = None, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=storable(detail))
+    body.code = code.__name__ if code else None
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def install_handlers(app: FastAPI) -> None:
+    @app.exception_handler(errors.TextualBayesError)
+    async def known(request: Request, error: errors.TextualBayesError) -> JSONResponse:
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return problem(_STATUSES.get(public, 503), str(error), public)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        return problem(422, _explain(error), errors.InvalidInput)
+
+    @app.exception_handler(HTTPException)
+    async def routing(request: Request, error: HTTPException) -> JSONResponse:
+        return problem(error.status_code, error.detail, headers=error.headers)
+
+    @app.exception_handler(Exception)
+    async def unexpected(request: Request, error: Exception) -> JSONResponse:
+        return problem(500, "the server failed: its log has the cause")
+
+
+def _explain(error: RequestValidationError) -> str:
+    faults = error.errors()
+    if faults[0]["type"] == "json_invalid":
+        return f"the body is not valid JSON: {faults[0]['ctx']['error']} at character {faults[0]['loc'][1]}"
+    if faults[0]["loc"] == ("body",) and faults[0]["type"] != "value_error":
+        return "the body must be a JSON object, sent with Content-Type: application/json"
+    return describe_faults([{**fault, "loc": fault["loc"][1:]} for fault in faults])
