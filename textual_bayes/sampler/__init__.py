@@ -1,0 +1,1 @@
+"""Metropolis-Hastings over prompts. `docs/method.md` gives the mathematics; `kernel.step` is the heart."""

@@ -1,0 +1,87 @@
+"""A chain: where it starts, and which kernel each of its steps uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from textual_bayes.errors import ModelRefused
+from textual_bayes.keys import Key
+from textual_bayes.sampler import kernel
+from textual_bayes.sampler.kernel import Kernel
+from textual_bayes.sampler.prior import Invalid, Prior
+from textual_bayes.sampler.state import Prompt, Record, State, texts
+from textual_bayes.sampler.target import Target, worst_first
+
+DRAW_ATTEMPTS = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Steps are numbered from 1, warm-up included."""
+
+    warmup: int
+    steps: int
+    thin: int = 1
+
+    @property
+    def length(self) -> int:
+        return self.warmup + self.steps
+
+    @property
+    def samples(self) -> range:
+        """The steps whose states are samples."""
+        return range(self.warmup + self.thin, self.length + 1, self.thin)
+
+
+@dataclass(frozen=True)
+class Chain:
+    key: Key
+    schedule: Schedule
+    warmup_kernel: Kernel
+    kernel: Kernel
+
+    def start(self, given: Mapping[str, Prompt], draws: int) -> State:
+        """The best fit among the `given` prompts and some draws from the prior.
+
+        Choosing is optimising, so without a warm-up the chain simply starts at the first candidate.
+        """
+        key, target = self.key.fold("start"), self.kernel.target
+        candidates = [dict(given)] if given else []
+        wanted = draws if self.schedule.warmup else 1 - len(candidates)
+        if wanted:
+            candidates += draw_prompts(key.fold("draw"), target, wanted, required=not given)
+
+        best = State(candidates[0], target.fresh_fit(key.fold("fit", 0), texts(candidates[0])))
+        for index, prompts in enumerate(candidates[1:], start=1):
+            fit = target.fit(key.fold("fit", index), texts(prompts), worst_first(best.fit), best.fit.total)
+            if fit.total > best.fit.total:
+                best = State(prompts, fit)
+        return best
+
+    def advance(self, state: State, step: int) -> tuple[State, Record]:
+        key, target = self.key.fold(step), self.kernel.target
+        if step <= self.schedule.warmup:
+            return kernel.step(key, state, self.warmup_kernel)
+        if step == self.schedule.warmup + 1 and self.schedule.warmup and target.likelihood.random:
+            # Warm-up selects lucky draws of the likelihood, on which an exact chain would freeze.
+            state = replace(state, fit=target.fresh_fit(key.fold("redraw"), state.texts))
+        return kernel.step(key, state, self.kernel)
+
+
+def draw_prompts(key: Key, target: Target, count: int, required: bool = True) -> list[dict[str, Prompt]]:
+    """Up to `count` valid draws of all the prompts; at least one, if `required`."""
+    draws = [_draw_valid(key.fold(name), prior, count, required) for name, prior in target.priors.items()]
+    return [dict(zip(target.priors, prompts, strict=True)) for prompts in zip(*draws, strict=False)]
+
+
+def _draw_valid(key: Key, prior: Prior, count: int, required: bool) -> list[Prompt]:
+    reason = ""
+    for attempt in range(DRAW_ATTEMPTS):
+        draws = prior.sample([key.fold(attempt, index) for index in range(count)])
+        valid = [draw for draw in draws if isinstance(draw, Prompt)]
+        if valid or not required:
+            return valid
+        reason = next(draw.reason for draw in draws if isinstance(draw, Invalid))
+    raise ModelRefused(
+        f"the surrogate wrote no valid prompt in {DRAW_ATTEMPTS * count} draws (of the last, {reason}): "
+        "raise sampler.max_prompt_tokens, or ask for a shorter prompt in the constraints"
+    )

@@ -1,0 +1,112 @@
+"""One Metropolis-Hastings step: a pure function from a key and a state to the next state and a record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from textual_bayes.keys import Key
+from textual_bayes.sampler.critic import Critic, Feedback
+from textual_bayes.sampler.moves import Move, Proposal
+from textual_bayes.sampler.prior import Invalid
+from textual_bayes.sampler.state import Fit, Record, State, Terms, Trial
+from textual_bayes.sampler.target import Target, worst_first
+from textual_bayes.task import Prompts
+
+
+@dataclass(frozen=True)
+class Kernel:
+    target: Target
+    critic: Critic
+    moves: Sequence[tuple[Move, float]]
+    """With their weights."""
+    feedback_examples: int = 2
+    optimise: bool = False
+    """For warm-up, whose states are discarded: aim at the worst rows, and accept on likelihood alone."""
+
+
+def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
+    """Unless `kernel.optimise` is set, this leaves the target distribution unchanged."""
+    target = kernel.target
+    [(move, _)] = key.fold("move").random().choices(kernel.moves, [weight for _, weight in kernel.moves])
+    name = key.fold("name").random().choice(list(target.priors))
+    if target.is_batched:
+        state = replace(state, fit=target.fresh_fit(key.fold("current"), state.texts))
+    rows = _feedback_rows(key.fold("rows"), state, kernel) if move.uses_feedback else []
+
+    feedback = _review(key.fold("forth"), kernel, state.texts, name, rows)
+    proposal = move.propose(key.fold("propose"), target.priors[name], state.prompts[name], feedback.text)
+    record = Record(
+        move=move.name,
+        name=name,
+        proposal=proposal.text if isinstance(proposal, Invalid) else proposal.prompt.text,
+        outcome="unchanged",
+        feedback=feedback.text if rows else None,
+        trials=_trials(state.fit, feedback),
+    )
+    if isinstance(proposal, Invalid):
+        return state, replace(record, outcome="invalid", reason=proposal.reason)
+    if proposal.prompt.tokens == state.prompts[name].tokens:
+        return state, record
+
+    candidate = State(state.prompts | {name: proposal.prompt}, state.fit)
+    terms = Terms()
+    if not kernel.optimise:
+        # The way back needs feedback of its own, drawn for the new prompt just as the first was for the old.
+        reverse = _review(key.fold("back"), kernel, candidate.texts, name, rows)
+        terms = _terms(move, target, name, state, proposal, reverse)
+        record = replace(record, reverse_feedback=reverse.text if rows else None)
+    return _decide(key, target, state, candidate, terms, replace(record, kept_tokens=proposal.kept))
+
+
+def _terms(
+    move: Move, target: Target, name: str, state: State, proposal: Proposal, reverse: Feedback
+) -> Terms:
+    old, new = state.prompts[name], proposal.prompt
+    return Terms(
+        prior=new.log_prior - old.log_prior,
+        forward=proposal.log_density,
+        reverse=move.log_density(target.priors[name], new, old, proposal.kept, reverse.text),
+        length=move.log_length_factor(old, new),
+    )
+
+
+def _decide(
+    key: Key, target: Target, state: State, candidate: State, terms: Terms, record: Record
+) -> tuple[State, Record]:
+    # Drawing the uniform first tells us what the candidate must score, so that scoring can stop early.
+    log_uniform = key.fold("accept").log_uniform()
+    needed = state.fit.total + (log_uniform - terms.total) / target.beta
+
+    # Other ids can spell the same text, whose scores the state already holds.
+    known = candidate.texts == state.texts and not target.likelihood.random
+    fit = state.fit if known else target.fit(key.fold("fit"), candidate.texts, worst_first(state.fit), needed)
+
+    accepted = fit.total > needed
+    return replace(candidate, fit=fit) if accepted else state, replace(
+        record,
+        outcome="accepted" if accepted else "rejected",
+        terms=terms,
+        likelihood_gain=target.beta * (fit.total - state.fit.total),
+        log_uniform=log_uniform,
+        rows_scored=0 if known else len(fit.rows),
+    )
+
+
+def _feedback_rows(key: Key, state: State, kernel: Kernel) -> list[int]:
+    count = kernel.feedback_examples
+    if kernel.optimise:
+        worst = worst_first(state.fit)[: 3 * count]
+        return key.random().sample(worst, min(count, len(worst)))
+    # An exact step picks them without looking at the state.
+    return kernel.target.pick_rows(key, count)
+
+
+def _review(key: Key, kernel: Kernel, prompts: Prompts, name: str, rows: Sequence[int]) -> Feedback:
+    if not rows:
+        return Feedback("", {})
+    return kernel.critic.review(key, prompts, name, [kernel.target.examples[row] for row in rows])
+
+
+def _trials(fit: Fit, feedback: Feedback) -> tuple[Trial, ...]:
+    return tuple(
+        Trial(fit.rows[row], correct) for row, correct in feedback.correct.items() if row in fit.rows
+    )

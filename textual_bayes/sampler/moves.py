@@ -1,0 +1,102 @@
+"""The proposals. Each says how it draws a new prompt, and how likely it was to draw a given one."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual_bayes.chat import Chat, ChatModel, ChatRequest
+from textual_bayes.errors import require
+from textual_bayes.keys import Key
+from textual_bayes.sampler import templates
+from textual_bayes.sampler.prior import Invalid, Prior
+from textual_bayes.sampler.state import MoveName, Prompt
+from textual_bayes.text import storable, without_thinking
+
+
+@dataclass(frozen=True)
+class Proposal:
+    prompt: Prompt
+    log_density: float
+    """log Q(prompt | old, f), given the cut."""
+    kept: int = 0
+
+
+class Move:
+    """The surrogate keeps some of the old prompt's ids, and draws the rest as its reply to a request."""
+
+    name: ClassVar[MoveName]
+    uses_feedback: ClassVar[bool] = True
+    keeps_prefix: ClassVar[bool] = False
+
+    def request(self, prior: Prior, old: Prompt, feedback: str) -> Chat:
+        raise NotImplementedError
+
+    def propose(self, key: Key, prior: Prior, old: Prompt, feedback: str) -> Proposal | Invalid:
+        kept = key.fold("cut").random().randrange(len(old.tokens)) if self.keeps_prefix else 0
+        request = self.request(prior, old, feedback)
+        draw = prior.draw(key.fold("draw"), request, old.tokens[:kept])
+        if invalid := prior.check(draw, kept):
+            return invalid
+        tokens = old.tokens[:kept] + draw.tokens
+        rest = draw.logprobs if request == prior.request else prior.logprobs(prior.request, tokens, kept)
+        return Proposal(Prompt(tokens, prior.text(draw.text), old.logprobs[:kept] + rest), draw.logprob, kept)
+
+    def log_density(self, prior: Prior, start: Prompt, end: Prompt, kept: int, feedback: str) -> float:
+        """log Q(end | start, feedback), given the cut."""
+        return sum(prior.logprobs(self.request(prior, start, feedback), end.tokens, kept))
+
+    def log_length_factor(self, old: Prompt, new: Prompt) -> float:
+        """The cut is one of n on the way out, and one of n' on the way back."""
+        return math.log(len(old.tokens) / len(new.tokens)) if self.keeps_prefix else 0.0
+
+
+class Rewrite(Move):
+    """The paper's move: a whole new prompt, given the old one and the feedback."""
+
+    name: ClassVar[MoveName] = "rewrite"
+
+    def request(self, prior: Prior, old: Prompt, feedback: str) -> Chat:
+        return templates.rewrite(
+            prior.constraints, old.text, feedback, prior.style == "line", prior.max_tokens
+        )
+
+
+class Guided(Move):
+    """A new ending, given the feedback. The old ending is not shown, so the way back stays likely."""
+
+    name = "guided"
+    keeps_prefix = True
+
+    def request(self, prior: Prior, old: Prompt, feedback: str) -> Chat:
+        return templates.guided(prior.constraints, feedback, prior.style == "line")
+
+
+class Regrow(Move):
+    """A new ending from the prior. Its densities cancel the prior's ratio, and it calls no hosted model."""
+
+    name = "regrow"
+    uses_feedback = False
+    keeps_prefix = True
+
+    def request(self, prior: Prior, old: Prompt, feedback: str) -> Chat:
+        return prior.request
+
+    def log_density(self, prior: Prior, start: Prompt, end: Prompt, kept: int, feedback: str) -> float:
+        return sum(end.logprobs[kept:])
+
+
+@dataclass(frozen=True)
+class Hosted(Rewrite):
+    """The critic's model writes the prompt. The surrogate only estimates its density: this is not exact."""
+
+    writer: ChatModel
+    name = "hosted"
+
+    def propose(self, key: Key, prior: Prior, old: Prompt, feedback: str) -> Proposal | Invalid:
+        request = ChatRequest(self.request(prior, old, feedback), key.fold("draw").seed)
+        [completion] = require(self.writer.complete([request]))
+        text = templates.unquote_prompt(without_thinking(completion.text))
+        new = prior.adopt(text) if completion.finished else Invalid(storable(text), "it was cut off")
+        if isinstance(new, Invalid):
+            return new
+        return Proposal(new, self.log_density(prior, old, new, 0, feedback))

@@ -1,0 +1,116 @@
+"""The prior over one prompt: what the surrogate writes when asked for a prompt that meets the constraints."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from textual_bayes.chat import Chat
+from textual_bayes.errors import require
+from textual_bayes.keys import Key
+from textual_bayes.sampler import templates
+from textual_bayes.sampler.state import Prompt
+from textual_bayes.surrogate.interface import Sampled, SampleRequest, Scored, ScoreRequest, Stop, Surrogate
+from textual_bayes.text import UNSTORABLE, storable
+
+PromptStyle = Literal["line", "paragraph"]
+
+_MOST_CHARACTERS_A_TOKEN = 32
+
+
+@dataclass(frozen=True)
+class Invalid:
+    """A draw outside the prior's support. It is a rejection: never trimmed, repaired or drawn again."""
+
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Also the one place that draws and scores prompt tokens, so that every move does both alike."""
+
+    surrogate: Surrogate
+    constraints: str
+    style: PromptStyle = "line"
+    max_tokens: int = 64
+
+    @property
+    def request(self) -> Chat:
+        return templates.prior(self.constraints, one_line=self.style == "line")
+
+    def sample(self, keys: Sequence[Key]) -> list[Prompt | Invalid]:
+        draws = require(self.surrogate.sample([self._sample_request(key, self.request, ()) for key in keys]))
+        return [
+            self.check(draw) or Prompt(draw.tokens, self.text(draw.text), draw.logprobs) for draw in draws
+        ]
+
+    def adopt(self, text: str) -> Prompt | Invalid:
+        """The state for a text that someone else wrote."""
+        text = text.strip()
+        if self.style == "line" and "\n" in text:
+            return Invalid(storable(text), "it has more than one line")
+        if invalid := self._fault(text, len(text) // _MOST_CHARACTERS_A_TOKEN):
+            return invalid
+        scored = self._score(
+            ScoreRequest(messages=self.request, prefill=self._prefill, text=text, stop=self._stop)
+        )
+        return self._fault(text, len(scored.tokens)) or Prompt(
+            scored.tokens, self.text(text), scored.logprobs
+        )
+
+    def draw(self, key: Key, request: Chat, kept: tuple[int, ...] = ()) -> Sampled:
+        """Draw the rest of a prompt, after the `kept` ids, as the reply to any request."""
+        return require(self.surrogate.sample([self._sample_request(key, request, kept)]))[0]
+
+    def logprobs(self, request: Chat, tokens: tuple[int, ...], kept: int = 0) -> tuple[float, ...]:
+        """The log-probabilities with which `draw` would give `tokens[kept:]`."""
+        scoring = ScoreRequest(
+            messages=request, prefill=self._prefill, prefix=tokens[:kept], tokens=tokens[kept:]
+        )
+        return self._score(scoring).logprobs
+
+    def check(self, draw: Sampled, kept: int = 0) -> Invalid | None:
+        """Validity depends on the whole prompt alone, so every move has the same support."""
+        return self._fault(draw.text, kept + len(draw.tokens) if draw.finished else math.inf)
+
+    def text(self, written: str) -> str:
+        """The prompt, without the quote that closes the prefill's."""
+        text = written.strip()
+        return text.removesuffix('"').rstrip() if self._prefill and text.count('"') % 2 else text
+
+    def _fault(self, written: str, tokens: float) -> Invalid | None:
+        text = self.text(written)
+        if tokens > self.max_tokens:
+            reason = f"it does not end within {self.max_tokens} tokens"
+        elif not text:
+            reason = "it is empty"
+        elif "<think>" in text or "</think>" in text:
+            reason = "it holds the model's reasoning"
+        elif UNSTORABLE.search(text):
+            reason = "it holds a character that is not text"
+        else:
+            return None
+        return Invalid(storable(text), reason)
+
+    @property
+    def _prefill(self) -> str:
+        return templates.PROMPT_PREFILL if self.style == "line" else ""
+
+    @property
+    def _stop(self) -> Stop:
+        return "line" if self.style == "line" else "turn"
+
+    def _sample_request(self, key: Key, request: Chat, kept: tuple[int, ...]) -> SampleRequest:
+        room = self.max_tokens - len(kept)
+        return SampleRequest(
+            messages=request,
+            prefill=self._prefill,
+            prefix=kept,
+            stop=self._stop,
+            max_tokens=room,
+            seed=key.seed,
+        )
+
+    def _score(self, request: ScoreRequest) -> Scored:
+        return require(self.surrogate.score([request]))[0]
