@@ -1,0 +1,94 @@
+"""Jobs, their examples, leased work, steps and spending."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _job_id(table: str) -> sa.Column[str]:
+    key = sa.ForeignKey("jobs.id", name=f"fk_{table}_job_id", ondelete="CASCADE")
+    return sa.Column("job_id", sa.Text, key, nullable=False)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("config", sa.JSON, nullable=False),
+        sa.Column("plan", sa.JSON),
+        sa.Column("diagnostics", sa.JSON),
+        sa.Column("error", sa.Text),
+        sa.Column("inexact_reason", sa.Text),
+        sa.Column("idempotency_key", sa.Text),
+        sa.Column("request_digest", sa.Text),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("finished_at", sa.Double),
+        sa.PrimaryKeyConstraint("id", name="pk_jobs"),
+        sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
+    )
+    op.create_table(
+        "names",
+        sa.Column("name", sa.Text, nullable=False),
+        _job_id("names"),
+        sa.PrimaryKeyConstraint("name", name="pk_names"),
+    )
+    op.create_table(
+        "examples",
+        _job_id("examples"),
+        sa.Column("row", sa.Integer, nullable=False),
+        sa.Column("input", sa.Text, nullable=False),
+        sa.Column("context", sa.Text),
+        sa.Column("targets", sa.JSON, nullable=False),
+        sa.Column("held_out", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "row", name="pk_examples"),
+    )
+    op.create_table(
+        "work",
+        _job_id("work"),
+        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("part", sa.Integer, nullable=False),
+        sa.Column("done", sa.Boolean, nullable=False),
+        sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("state", sa.JSON),
+        sa.Column("fence", sa.BigInteger, nullable=False),
+        sa.Column("free_at", sa.Double, nullable=False),
+        sa.Column("woken_at", sa.Double, nullable=False),
+        sa.Column("crashes", sa.Integer, nullable=False),
+        sa.Column("fault", sa.Text),
+        sa.Column("fault_since", sa.Double),
+        sa.PrimaryKeyConstraint("job_id", "stage", "part", name="pk_work"),
+    )
+    op.create_index("ix_work_unfinished", "work", ["done", "free_at"])
+    op.create_table(
+        "steps",
+        _job_id("steps"),
+        sa.Column("chain", sa.Integer, nullable=False),
+        sa.Column("step", sa.Integer, nullable=False),
+        sa.Column("prompts", sa.JSON, nullable=False),
+        sa.Column("log_likelihood", sa.Double, nullable=False),
+        sa.Column("length", sa.Integer, nullable=False),
+        sa.Column("record", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "chain", "step", name="pk_steps"),
+    )
+    op.create_table(
+        "usage",
+        _job_id("usage"),
+        sa.Column("role", sa.Text, nullable=False),
+        sa.Column("calls", sa.BigInteger, nullable=False),
+        sa.Column("input_tokens", sa.BigInteger, nullable=False),
+        sa.Column("output_tokens", sa.BigInteger, nullable=False),
+        sa.Column("usd", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "role", name="pk_usage"),
+    )
+    op.create_table(
+        "spending",
+        sa.Column("account", sa.Text, nullable=False),
+        sa.Column("calls", sa.BigInteger, nullable=False),
+        sa.Column("tokens", sa.BigInteger, nullable=False),
+        sa.Column("usd", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("account", name="pk_spending"),
+    )

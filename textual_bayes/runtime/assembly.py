@@ -1,0 +1,85 @@
+"""From a job's stored settings to the objects of the core."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from textual_bayes.chat import ChatModel
+from textual_bayes.ensemble.systems import ChatSystem, LocalSystem, System
+from textual_bayes.keys import Key
+from textual_bayes.models import HOSTED_OUTPUT_TOKENS, Models
+from textual_bayes.runtime.metering import Meter, MeteredChat, MeteredSurrogate
+from textual_bayes.sampler.chain import Chain
+from textual_bayes.sampler.critic import Critic
+from textual_bayes.sampler.kernel import Kernel
+from textual_bayes.sampler.likelihood import Direct, Graded, Likelihood, Reasoned
+from textual_bayes.sampler.moves import Guided, Hosted, Move, Regrow, Rewrite
+from textual_bayes.sampler.prior import Prior
+from textual_bayes.sampler.state import MoveName
+from textual_bayes.sampler.target import Target
+from textual_bayes.schemas.options import ModelSpec
+from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.storage.records import Plan
+from textual_bayes.surrogate.chat import LocalChat
+from textual_bayes.surrogate.interface import Surrogate
+from textual_bayes.task import SYSTEM, Example
+
+LOCAL_REASONING_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Assembly:
+    config: JobConfig
+    models: Models
+    meter: Meter
+
+    def surrogate(self, role: str = "surrogate") -> Surrogate:
+        return MeteredSurrogate(self.models.surrogate, self.meter, role)
+
+    def system(self) -> System:
+        task, model = self.config.task, self.config.models.answer
+        chat = self._chat("answer", model, LOCAL_REASONING_TOKENS)
+        if not model.is_local:
+            return ChatSystem(task, chat)
+        # The local model answers in the way that the likelihood scored it.
+        reasoner = chat if self.config.sampler.likelihood == "reasoned" else None
+        return LocalSystem(task, self.surrogate("answer"), _temperature(model), reasoner)
+
+    def target(self, plan: Plan, examples: Sequence[Example]) -> Target:
+        prior = Prior(self.surrogate(), self.config.constraints, plan.prompt_style, plan.max_prompt_tokens)
+        by_row = {example.row: example for example in examples}
+        return Target({SYSTEM: prior}, self._likelihood(), by_row, plan.beta, self.config.sampler.batch_size)
+
+    def chain(self, plan: Plan, examples: Sequence[Example], index: int) -> Chain:
+        options, target = self.config.sampler, self.target(plan, examples)
+        writer = self._chat("critic", self.config.models.critic, plan.max_prompt_tokens)
+        critic = Critic(self.config.task, self.system(), writer)
+        known = [Rewrite(), Guided(), Regrow(), Hosted(writer)]
+
+        def kernel(weights: Mapping[MoveName, float], optimise: bool) -> Kernel:
+            moves: list[tuple[Move, float]] = [
+                (move, weights[move.name]) for move in known if weights.get(move.name)
+            ]
+            return Kernel(target, critic, moves, options.feedback_examples, optimise)
+
+        key = Key((options.seed, index))
+        return Chain(key, options.schedule, kernel(options.warmup_moves, True), kernel(options.moves, False))
+
+    def _likelihood(self) -> Likelihood:
+        task, options = self.config.task, self.config.sampler
+        if options.likelihood == "direct":
+            return Direct(task, self.surrogate())
+        if options.likelihood == "reasoned":
+            return Reasoned(task, self.surrogate(), self.system())
+        return Graded(task, self.system(), options.epsilon)
+
+    def _chat(self, role: str, model: ModelSpec, local_tokens: int) -> ChatModel:
+        if model.is_local:
+            return LocalChat(
+                self.surrogate(role), model.max_output_tokens or local_tokens, _temperature(model)
+            )
+        most = model.max_output_tokens or HOSTED_OUTPUT_TOKENS
+        return MeteredChat(self.models.hosted(model), self.meter, role, most, self.models.price(model))
+
+
+def _temperature(model: ModelSpec) -> float:
+    return 1.0 if model.temperature is None else model.temperature

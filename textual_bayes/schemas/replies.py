@@ -1,0 +1,105 @@
+"""What the server answers."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from textual_bayes.ensemble.voting import Group
+from textual_bayes.sampler.report import Diagnostics
+from textual_bayes.sampler.state import Record
+from textual_bayes.usage import Usage
+
+T = TypeVar("T")
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled", "budget_exhausted"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+class Reply(BaseModel):
+    """Unknown fields are ignored, so that a client outlives additions to the server."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Page(Reply, Generic[T]):
+    items: list[T]
+    next: str | None
+    """Pass it as `cursor` for the next page."""
+
+
+class Progress(Reply):
+    """In steps, over all chains, warm-up included."""
+
+    done: int
+    total: int
+
+
+class Job(Reply):
+    id: str
+    name: str | None
+    status: Status
+    progress: Progress
+    exact: bool
+    """Whether the kept steps leave the stated posterior unchanged. It says nothing of convergence."""
+    inexact_reason: str | None
+    diagnostics: Diagnostics | None
+    usage: dict[str, Usage]
+    """By role."""
+    error: str | None
+    waiting: str | None
+    """The passing fault that the job is waiting out."""
+    beta: float | None
+    surrogate: str | None
+    config: dict[str, Any]
+    """The job as it was posted, with the defaults and without the examples."""
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+
+class Sample(Reply):
+    chain: int
+    step: int
+    prompts: dict[str, str]
+    log_likelihood: float
+    """Before tempering."""
+
+
+class Step(Sample):
+    """The chain's state after a step, and how it got there."""
+
+    warmup: bool
+    record: Record
+
+
+class AnswerCounts(Reply):
+    used: int
+    failed: int
+    """Calls that failed for good. They do not count against agreement."""
+    unreadable: int
+    """Among those used: replies without an answer. They count against agreement."""
+
+
+class Bound(Reply):
+    max_error: float
+    delta: float
+
+
+class Prediction(Reply):
+    id: str
+    job: str
+    answer: str | None
+    confidence: float
+    calibrated: bool
+    agreement: float
+    """The winning group's share of the votes, or of the averaged probability."""
+    abstain: bool
+    bound: Bound | None
+    alternatives: list[Group]
+    samples: AnswerCounts
+    usage: dict[str, Usage]
+    warnings: list[str]

@@ -1,0 +1,22 @@
+"""Tables and queries. The database is the truth; the broker only wakes workers."""
+
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.jobs import JobStore
+from textual_bayes.storage.spending import SpendingStore
+from textual_bayes.storage.steps import StepStore
+from textual_bayes.storage.work import WorkQueue
+
+
+class Storage:
+    """All the stores, on one database that has been brought up to date."""
+
+    def __init__(self, url: str) -> None:
+        self.database = Database(url)
+        self.database.migrate()
+        self.jobs = JobStore(self.database)
+        self.work = WorkQueue(self.database)
+        self.steps = StepStore(self.database)
+        self.spending = SpendingStore(self.database)
+
+    def close(self) -> None:
+        self.database.close()

@@ -1,0 +1,112 @@
+"""Connections and transactions that behave alike on SQLite and Postgres."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+
+from textual_bayes.errors import ConfigurationError, ServerError
+from textual_bayes.migrations import upgrade
+
+
+class DatabaseUnavailable(ServerError):
+    """The transaction may or may not have been committed."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._url = _parse(url)
+        self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        self.engine = _open_sqlite(self._url) if self._is_sqlite else _open_postgres(self._url)
+        # SQLite has one writer. Queueing here is faster and fairer than its sleep-and-retry.
+        self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._translating(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction. Never hold it across a call to a model."""
+        with self._translating(), self._writer, self.engine.begin() as connection:
+            if self._is_sqlite:
+                # A transaction that reads first fails at once if another process writes meanwhile.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An insert that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
+        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+
+    def migrate(self) -> None:
+        try:
+            with self.writing() as connection:
+                upgrade(connection)
+        except exc.DatabaseError as error:
+            raise ConfigurationError(f"cannot use the database {self}: {_gist(error)}") from None
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def __str__(self) -> str:
+        return self._url.set(query={}).render_as_string(hide_password=True)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            raise DatabaseUnavailable(f"the database is unavailable: {_gist(error)}") from None
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        raise ConfigurationError("DATABASE_URL is not a database URL") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise ConfigurationError("DATABASE_URL must name a Postgres database or a SQLite file")
+    return url
+
+
+def _create_engine(url: URL, **options: Any) -> Engine:
+    # Parameters are users' text, which has no place in a log.
+    serialise = partial(json.dumps, allow_nan=False, separators=(",", ":"))
+    return create_engine(url, json_serializer=serialise, hide_parameters=True, **options)
+
+
+def _open_postgres(url: URL) -> Engine:
+    return _create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+
+
+def _open_sqlite(url: URL) -> Engine:
+    folder = Path(url.database or "").parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise ConfigurationError(f"cannot create the folder {folder}: {error.strerror}") from error
+    engine = _create_engine(url, max_overflow=-1, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: Any) -> None:
+        # Two processes that switch a new file to WAL at once do not wait for each other.
+        with FileLock(f"{url.database}.lock"):
+            connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _gist(error: exc.SQLAlchemyError) -> str:
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]

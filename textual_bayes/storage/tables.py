@@ -1,0 +1,141 @@
+"""The schema. A change here needs a migration: a test compares the two.
+
+Times are seconds since the epoch, by the database's clock, so that workers need not agree on the time.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Row,
+    Table,
+    Text,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.expression import FunctionElement
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+AnyRow = Row[*tuple[Any, ...]]
+Document = JSON(none_as_null=True)
+
+
+class now(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(now, "sqlite")
+def _now_on_sqlite(*args: Any, **kwargs: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(now, "postgresql")
+def _now_on_postgres(*args: Any, **kwargs: Any) -> str:
+    return "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE PRECISION)"
+
+
+def _job_id(primary_key: bool = True) -> Column[str]:
+    return Column(
+        "job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=primary_key, nullable=False
+    )
+
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("config", Document, nullable=False),
+    Column("plan", Document),
+    Column("diagnostics", Document),
+    Column("error", Text),
+    Column("inexact_reason", Text),
+    Column("idempotency_key", Text, unique=True),
+    Column("request_digest", Text),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+)
+
+names = Table("names", metadata, Column("name", Text, primary_key=True), _job_id(primary_key=False))
+
+examples = Table(
+    "examples",
+    metadata,
+    _job_id(),
+    Column("row", Integer, primary_key=True),
+    Column("input", Text, nullable=False),
+    Column("context", Text),
+    Column("targets", Document, nullable=False),
+    Column("held_out", Boolean, nullable=False),
+)
+
+# One row for each thing that a worker can hold a lease on: a chain, or a stage that a job has once.
+work = Table(
+    "work",
+    metadata,
+    _job_id(),
+    Column("stage", Text, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("done", Boolean, nullable=False, default=False),
+    Column("position", Integer, nullable=False, default=0),
+    Column("state", Document),
+    # Rises whenever a lease is granted or revoked. A write that carries an older number is refused.
+    Column("fence", BigInteger, nullable=False, default=0),
+    # Nobody may claim the row before this: it is leased, or waiting out a fault.
+    Column("free_at", Double, nullable=False, default=0),
+    Column("woken_at", Double, nullable=False, default=0),
+    # Claims since the last one that made progress or ended cleanly.
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("fault", Text),
+    Column("fault_since", Double),
+    Index("ix_work_unfinished", "done", "free_at"),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    _job_id(),
+    Column("chain", Integer, primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("prompts", Document, nullable=False),
+    Column("log_likelihood", Double, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("record", Document, nullable=False),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    _job_id(),
+    Column("role", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("usd", Double, nullable=False),
+)
+
+# What has been spent against each cap, counting the most that calls in flight can cost.
+spending = Table(
+    "spending",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("usd", Double, nullable=False),
+)

@@ -1,0 +1,178 @@
+"""Leases on units of work. Every write that a worker makes carries its lease's fencing number."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, insert, select, tuple_, update
+
+from textual_bayes.errors import TextualBayesError
+from textual_bayes.sampler.state import Record, State
+from textual_bayes.schemas.replies import ACTIVE, Status
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.lifecycle import end_job, lock_job, point_name
+from textual_bayes.storage.records import STAGES, Unit
+from textual_bayes.storage.tables import jobs, now, steps, work
+from textual_bayes.text import storable
+
+_STATE: TypeAdapter[State | None] = TypeAdapter(State | None)
+
+_HEALTHY = {"crashes": 0, "fault": None, "fault_since": None}
+
+_INSERT_STEP = insert(steps)
+_FENCED_UPDATE = update(work).where(
+    work.c.job_id == bindparam("held_job"),
+    work.c.stage == bindparam("held_stage"),
+    work.c.part == bindparam("held_part"),
+    work.c.fence == bindparam("held_fence"),
+)
+
+
+class LeaseLost(TextualBayesError):
+    """Another worker has the unit, or its job has ended. Nothing was written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lease:
+    """A claim on a unit, and the unit as it stood when it was claimed."""
+
+    unit: Unit
+    fence: int
+    position: int
+    state: State | None
+    crashes: int
+    """Earlier claims in a row that ended without a word."""
+    fault: str | None
+
+
+class WorkQueue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def take_due(self, patience: float, job_ids: Collection[str] | None = None) -> list[Unit]:
+        """The units that need waking: unfinished, unleased, and not woken in the last `patience` seconds."""
+        key = (work.c.job_id, work.c.stage, work.c.part)
+        due = (
+            select(*key)
+            .join(jobs, and_(jobs.c.id == work.c.job_id, jobs.c.stage == work.c.stage))
+            .where(jobs.c.status.in_(ACTIVE), ~work.c.done, work.c.free_at <= now())
+            .where(work.c.woken_at <= now() - patience)
+            .with_for_update(of=work, skip_locked=True)
+            .correlate(None)
+        )
+        if job_ids is not None:
+            due = due.where(work.c.job_id.in_(job_ids))
+        statement = update(work).where(tuple_(*key).in_(due)).values(woken_at=now()).returning(*key)
+        with self._database.writing() as connection:
+            return sorted(Unit(*row) for row in connection.execute(statement))
+
+    def claim(self, unit: Unit, seconds: float) -> Lease | None:
+        """None if the unit is leased, finished or not due, as when a task is delivered twice."""
+        statement = (
+            update(work)
+            .where(_is(unit), ~work.c.done, work.c.free_at <= now())
+            .values(fence=work.c.fence + 1, free_at=now() + seconds, woken_at=0, crashes=work.c.crashes + 1)
+            .returning(work)
+        )
+        with self._database.writing() as connection:
+            job = lock_job(connection, unit.job_id)
+            if job is None or job.status not in ACTIVE or job.stage != unit.stage:
+                return None
+            if (row := connection.execute(statement).first()) is None:
+                return None
+            if job.status == "queued":
+                connection.execute(update(jobs).where(jobs.c.id == unit.job_id).values(status="running"))
+        return Lease(
+            unit, row.fence, row.position, _STATE.validate_python(row.state), row.crashes - 1, row.fault
+        )
+
+    def renew(self, lease: Lease, seconds: float) -> None:
+        with self._database.writing() as connection:
+            _update(connection, lease, free_at=now() + seconds)
+
+    def save_start(self, lease: Lease, state: State) -> None:
+        with self._database.writing() as connection:
+            _update(connection, lease, state=to_jsonable_python(state), **_HEALTHY)
+
+    def save_step(self, lease: Lease, step: int, state: State, record: Record, moved: bool = True) -> None:
+        """Commit a step together with the chain's new state, which is only rewritten if it `moved`."""
+        changes = {"state": to_jsonable_python(state)} if moved else {}
+        row = {
+            "job_id": lease.unit.job_id,
+            "chain": lease.unit.part,
+            "step": step,
+            "prompts": state.texts,
+            "log_likelihood": state.fit.total,
+            "length": state.length,
+            "record": to_jsonable_python(record),
+        }
+        with self._database.writing() as connection:
+            _update(connection, lease, position=step, **changes, **_HEALTHY)
+            connection.execute(_INSERT_STEP, row)
+
+    def release(self, lease: Lease, woken: bool) -> None:
+        """Give the unit back. `woken`: the caller queues its next slice, so the sweeper need not."""
+        with self._database.writing() as connection:
+            _update(
+                connection, lease, fence=lease.fence + 1, free_at=0, woken_at=now() if woken else 0, crashes=0
+            )
+
+    def postpone(self, lease: Lease, seconds: float, fault: str, crashed: bool = False) -> None:
+        """Give the unit back after a fault, to be tried again in `seconds`."""
+        with self._database.writing() as connection:
+            _update(
+                connection,
+                lease,
+                fence=lease.fence + 1,
+                free_at=now() + seconds,
+                crashes=work.c.crashes if crashed else 0,
+                fault=storable(fault),
+                fault_since=func.coalesce(work.c.fault_since, now()),
+            )
+
+    def seconds_at_fault(self, unit: Unit) -> float:
+        """How long the unit has met faults without making a step."""
+        with self._database.reading() as connection:
+            return connection.scalar(select(now() - work.c.fault_since).where(_is(unit))) or 0.0
+
+    def finish(self, lease: Lease, **results: object) -> None:
+        """Mark the unit done, store `results` on its job, and open the next stage if this one is complete."""
+        job_id, stage, _ = lease.unit
+        changes = to_jsonable_python(results)
+        unfinished = select(func.count()).where(work.c.job_id == job_id, work.c.stage == stage, ~work.c.done)
+        with self._database.writing() as connection:
+            job = lock_job(connection, job_id)
+            _update(connection, lease, fence=lease.fence + 1, done=True, **_HEALTHY)
+            assert job is not None, "its work exists"
+            if stage == STAGES[-1]:
+                end_job(connection, job_id, "succeeded")
+                if job.config["name"] and job.config["promote"]:
+                    point_name(self._database, connection, job.config["name"], job_id)
+            elif not connection.scalar(unfinished):
+                changes["stage"] = STAGES[STAGES.index(stage) + 1]
+            if changes:
+                connection.execute(update(jobs).where(jobs.c.id == job_id).values(changes))
+
+    def stop_job(self, lease: Lease, status: Status, error: str) -> None:
+        """End the unit's whole job, resumably."""
+        with self._database.writing() as connection:
+            lock_job(connection, lease.unit.job_id)
+            _update(connection, lease, free_at=0)
+            end_job(connection, lease.unit.job_id, status, error)
+
+
+def _is(unit: Unit) -> ColumnElement[bool]:
+    return and_(work.c.job_id == unit.job_id, work.c.stage == unit.stage, work.c.part == unit.part)
+
+
+def _update(connection: Connection, lease: Lease, **values: Any) -> None:
+    job_id, stage, part = lease.unit
+    held = {"held_job": job_id, "held_stage": stage, "held_part": part, "held_fence": lease.fence}
+    # Plain values go as parameters, which spares building a new statement for every step.
+    computed = {name: value for name, value in values.items() if isinstance(value, ColumnElement)}
+    plain = {name: value for name, value in values.items() if name not in computed}
+    statement = _FENCED_UPDATE.values(computed) if computed else _FENCED_UPDATE
+    if connection.execute(statement, held | plain).rowcount != 1:
+        raise LeaseLost(f"the lease on {stage} {part} of {job_id} is no longer held")

@@ -1,0 +1,126 @@
+"""One slice of work, from its claim to its outcome, and what each kind of failure does to the job."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from textual_bayes.errors import BudgetExhausted, Interrupted, ModelUnavailable, NotFound, TextualBayesError
+from textual_bayes.models import Models
+from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.metering import Meter
+from textual_bayes.settings import Settings
+from textual_bayes.storage import Storage
+from textual_bayes.storage.database import DatabaseUnavailable
+from textual_bayes.storage.records import Unit
+from textual_bayes.storage.spending import Account
+from textual_bayes.storage.work import Lease, LeaseLost
+from textual_bayes.workers.broker import Broker
+from textual_bayes.workers.stages import STAGE_WORK, Slice
+
+logger = logging.getLogger(__name__)
+
+MOST_CRASHES = 5
+FIRST_CONTACT_SECONDS = 10
+"""How long to wait for a model that has never answered this job. Most likely its address is wrong."""
+
+
+class Runner:
+    def __init__(self, settings: Settings, storage: Storage, models: Models, broker: Broker) -> None:
+        self._settings = settings
+        self._storage = storage
+        self._models = models
+        self._broker = broker
+        self._held: set[Lease] = set()
+        self.stopping = threading.Event()
+
+    def run(self, unit: Unit) -> None:
+        """Safe to call for any unit at any time: without the lease, it does nothing."""
+        if self.stopping.is_set():
+            return
+        try:
+            if lease := self._storage.work.claim(unit, self._settings.lease_seconds):
+                self._held.add(lease)
+                try:
+                    self._work(lease)
+                finally:
+                    self._held.discard(lease)
+        except (LeaseLost, NotFound) as error:
+            logger.info("Dropped the step in flight: %s", error)
+        except DatabaseUnavailable as error:
+            logger.warning("Left %s %d of %s to the sweeper: %s", unit.stage, unit.part, unit.job_id, error)
+
+    def renew_leases(self) -> None:
+        for lease in self._held.copy():
+            with suppress(LeaseLost):
+                self._storage.work.renew(lease, self._settings.lease_seconds)
+
+    def _work(self, lease: Lease) -> None:
+        work = self._storage.work
+        if lease.crashes >= MOST_CRASHES:
+            cause = lease.fault or "its worker died, perhaps for want of memory"
+            place = f"{lease.unit.stage} {lease.unit.part}"
+            work.stop_job(lease, "failed", f"{place} crashed {lease.crashes} times in a row: {cause}")
+            return
+
+        slice_ = self._open(lease)
+        try:
+            finished = self._attempt(slice_)
+        except (LeaseLost, NotFound, DatabaseUnavailable):
+            raise
+        except Interrupted:
+            work.release(lease, woken=False)
+        except ModelUnavailable as error:
+            self._wait_out(slice_, error)
+        except TextualBayesError as error:
+            logger.warning("Stopped %s: %s", lease.unit.job_id, error)
+            work.stop_job(
+                lease, "budget_exhausted" if isinstance(error, BudgetExhausted) else "failed", str(error)
+            )
+        except Exception as error:
+            logger.exception("A slice of %s crashed", lease.unit.job_id)
+            fault = f"an internal error ({type(error).__name__}); the worker's log has the details"
+            work.postpone(lease, self._settings.retry_seconds, fault, crashed=True)
+        else:
+            self._pass_on(lease, finished)
+
+    def _open(self, lease: Lease) -> Slice:
+        job = self._storage.jobs.get(lease.unit.job_id)
+        meter = Meter(self._storage.spending, [Account(job.id, "the job's budget", job.config.budget)])
+        deadline = time.monotonic() + self._settings.slice_seconds
+        return Slice(
+            lease,
+            job,
+            Assembly(job.config, self._models, meter),
+            self._storage,
+            is_over=lambda: self.stopping.is_set() or time.monotonic() >= deadline,
+        )
+
+    def _attempt(self, slice_: Slice) -> bool:
+        try:
+            return STAGE_WORK[slice_.lease.unit.stage](slice_)
+        finally:
+            slice_.record_usage()
+
+    def _pass_on(self, lease: Lease, finished: bool) -> None:
+        if finished:
+            self._broker.wake_job(lease.unit.job_id)
+        elif self.stopping.is_set():
+            self._storage.work.release(lease, woken=False)
+        else:
+            # To the back of the queue, so that other jobs get their turn.
+            self._storage.work.release(lease, woken=True)
+            self._broker.publish([lease.unit])
+
+    def _wait_out(self, slice_: Slice, error: ModelUnavailable) -> None:
+        """A model that is down is no evidence about a prompt: the step is simply tried again."""
+        lease, work, settings = slice_.lease, self._storage.work, self._settings
+        patience = settings.outage_seconds
+        if not self._storage.spending.has_used(slice_.job.id, slice_.assembly.meter.last_role):
+            patience = min(patience, FIRST_CONTACT_SECONDS)
+        waited = work.seconds_at_fault(lease.unit)
+        if waited >= patience:
+            work.stop_job(lease, "failed", str(error))
+        else:
+            logger.warning("%s is waiting: %s", lease.unit.job_id, error)
+            work.postpone(lease, min(max(settings.retry_seconds, waited / 4), 15), str(error))
