@@ -1,0 +1,3 @@
+from textual_bayes.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `textual-bayes` command. Commands import what they need when they run, so `--help` answers at once."""
+
+import logging
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from textual_bayes._version import __version__
+from textual_bayes.cli import data, demo, fit, jobs, predict, servers
+from textual_bayes.errors import TextualBayesError
+from textual_bayes.text import printable
+
+app = typer.Typer(
+    help="LLM answers with a confidence, from a Bayesian posterior over prompts.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(fit.fit)
+app.command()(predict.predict)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(data.app, name="data")
+for command in (servers.serve, servers.worker, servers.surrogate, servers.migrate):
+    app.command(rich_help_panel="Running the service")(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app(prog_name="textual-bayes")
+    except TextualBayesError as error:
+        sys.exit(f"error: {printable(str(error))}")
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    # The first signal asks for a clean stop. A second ends the process at once, which loses no more.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise KeyboardInterrupt

@@ -1,0 +1,24 @@
+"""Flags that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="A server. By default the one that is running on this machine, or else this process."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+InputColumn = Annotated[str | None, typer.Option(help="The column of inputs.", rich_help_panel="File")]
+ContextColumn = Annotated[str | None, typer.Option(help="The column of contexts.", rich_help_panel="File")]
+TargetColumn = Annotated[str | None, typer.Option(help="The column of targets.", rich_help_panel="File")]
+
+MaxCalls = Annotated[int | None, typer.Option(help="Cap on hosted calls.", rich_help_panel="Budget")]
+MaxTokens = Annotated[int | None, typer.Option(help="Cap on hosted tokens.", rich_help_panel="Budget")]
+MaxUsd = Annotated[float | None, typer.Option(help="Cap on cost, in US dollars.", rich_help_panel="Budget")]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The flags that the user set, so that defaults stay the server's to choose."""
+    return {name: value for name, value in values.items() if value is not None and value != {}}
