@@ -1,0 +1,22 @@
+import pytest
+
+from tests.support.service import scripted_service
+
+PRICES = {"openai/answerer": {"input": 1, "output": 4}, "openai/critic": {"input": 10, "output": 40}}
+
+
+@pytest.fixture(scope="module")
+def _service(tmp_path_factory):
+    with scripted_service(tmp_path_factory.mktemp("home"), prices=PRICES, outage_seconds=2) as service:
+        yield service
+
+
+@pytest.fixture
+def service(_service):
+    """Shared by a module's tests, each of which may swap its models."""
+    models = _service.backend.models
+    surrogate, chat = models.scripted_surrogate, models.scripted_chat
+    yield _service
+    for job in _service.client.jobs():
+        _service.client.delete(job.id)
+    models.scripted_surrogate, models.scripted_chat = surrogate, chat

@@ -1,0 +1,189 @@
+"""The commands, against the small world served over HTTP."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.support import world
+from tests.support.processes import background, environment, run
+from tests.support.servers import completion, dead_url, fake_server, surrogate_server, world_provider
+from tests.support.service import scripted_service
+from tests.support.waiting import until
+from textual_bayes import Client
+
+KEY = "sk-not-for-logs"
+FIT = ["--constraints", "Alternate.", "--choices", "yes,no", "--answer-model", "openai/x", "--warmup", "0"]
+ONE_CHAIN = [*FIT, "--chains", "1", "--steps", "20", "--moves", "rewrite=1"]
+
+
+@pytest.fixture
+def provider():
+    with fake_server(world_provider) as server:
+        yield server
+
+
+@pytest.fixture
+def env(tmp_path, provider):
+    with surrogate_server() as url:
+        yield environment(
+            home=tmp_path / "home",
+            surrogate_url=url,
+            lease_seconds=2,
+            OPENAI_BASE_URL=provider.url,
+            OPENAI_API_KEY=KEY,
+        )
+
+
+@pytest.fixture
+def examples(tmp_path):
+    path = tmp_path / "examples.csv"
+    path.write_text("Question,Label\nq0,Yes\nq1,no\nq2,yes\n")
+    return path
+
+
+@pytest.fixture
+def hang(provider):
+    """After 30 calls, the provider stops answering until the event is set."""
+    release = threading.Event()
+    provider.respond = lambda call: (len(provider.calls) <= 30 or release.wait()) and world_provider(call)
+    yield release
+    release.set()
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys, textual_bayes.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
+
+    assert "typer" in loaded
+    assert {"celery", "fastapi", "httpx", "numpy", "pydantic", "sqlalchemy", "torch"}.isdisjoint(loaded)
+    assert "predict" in run("--help").stdout
+
+
+def test_fit_predict_and_jobs_with_no_server(env, examples, provider, tmp_path):
+    fitted = run("fit", examples, *FIT, "--name", "words", env=env)
+    provider.respond = lambda call: completion("Answer: no")
+    one = run("predict", "words", "q1", env=env)
+    many = json.loads(run("predict", "words", examples, "--samples", "3", "--json", env=env).stdout)
+    [job] = json.loads(run("jobs", "--json", env=env).stdout)
+
+    assert "Sampling prompts: 80 of 80 steps" in fitted.stderr
+    assert all(part in fitted.stdout for part in (job["id"], "Sampled prompts", "Diagnostics", "R-hat"))
+    assert one.stdout == "no  (agreement 100%)\n"
+    assert [(each["answer"], each["samples"]["used"]) for each in many] == [("no", 3)] * 3
+    assert {call.headers["authorization"] for call in provider.calls} == {f"Bearer {KEY}"}
+    assert not any(KEY.encode() in path.read_bytes() for path in (tmp_path / "home").iterdir())
+
+
+def test_ctrl_c_loses_only_the_step_in_flight(env, examples, provider, hang):
+    with background("fit", examples, *ONE_CHAIN, env=env) as fit:
+        until(lambda: len(provider.calls) > 30)
+        fit.send_signal(signal.SIGINT)
+        assert fit.wait(30) == 130
+        job_id = fit.expect(r"jobs resume (\w+)")[1]
+        assert "Traceback" not in fit.output
+    hang.set()
+
+    before = len(provider.calls)
+    other = run("fit", examples, *ONE_CHAIN, "--json", env=env)
+    whole_job = len(provider.calls) - before
+    run("predict", json.loads(other.stdout)["id"], "q0", env=env)
+    paused = json.loads(run("jobs", "show", job_id, "--json", env=env).stdout)
+    resumed = json.loads(run("jobs", "resume", job_id, "--json", env=env).stdout)
+
+    assert 0 < paused["progress"]["done"] < 20  # Neither the other fit nor the prediction touched it.
+    assert resumed["diagnostics"] == json.loads(other.stdout)["diagnostics"]
+    assert len(provider.calls) - 10 - 2 * whole_job <= 6  # A step makes six calls.
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_restarted_server_resumes_unfinished_jobs(env, provider, hang, tmp_path, stop):
+    body = world.job(steps=20, moves={"rewrite": 1, "guided": 1})
+    with scripted_service(tmp_path / "undisturbed") as service:
+        undisturbed = list(service.client.steps(service.run(body).id))
+
+    with background("serve", "--port", "0", env=env) as server, Client(server.url) as client:
+        job = client.fit(**body)
+        until(lambda: len(provider.calls) > 30)
+        assert 0 < client.job(job.id).progress.done < 44
+        server.send_signal(stop)
+        assert server.wait(30) == (0 if stop == signal.SIGINT else -stop)
+        assert "Traceback" not in server.output
+    hang.set()
+
+    with background("serve", "--port", "0", env=env) as server, Client(server.url) as client:
+        assert client.wait(job.id).status == "succeeded"
+        assert list(client.steps(job.id)) == undisturbed
+
+
+def test_commands_find_the_live_server(env, examples):
+    keyed = env | {"TEXTUAL_BAYES_API_KEYS": "secret"}
+    # With no models of its own, the command can only succeed through the server.
+    bare = {name: value for name, value in keyed.items() if "SURROGATE" not in name and "OPENAI" not in name}
+
+    with background("serve", "--port", "0", env=keyed) as server:
+        url = server.url
+        job = json.loads(run("fit", examples, *ONE_CHAIN, "--json", env=bare).stdout)
+        assert job["id"] in run("jobs", "--url", url, env=bare).stdout
+        assert (
+            "the key is wrong" in run("jobs", env=bare | {"TEXTUAL_BAYES_API_KEYS": "guess"}, status=1).stderr
+        )
+
+    assert job["id"] in run("jobs", env=bare).stdout  # The killed server's record is ignored.
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "missing.csv", *FIT], "missing.csv: cannot be read: No such file"),
+        (
+            ["fit", "{examples}", "--constraints", "x", "--choices", "yes,maybe"],
+            "(row 2): 'no' is not one of",
+        ),
+        (["fit", "{examples}", "--constraints", "x", "--answer-model", "gpt"], "unknown model 'gpt'"),
+        (["predict", "nothing", "q0"], "no job has the id or name 'nothing'"),
+        (["predict", "nothing", "misspelt.csv"], "misspelt.csv: cannot be read"),
+        (["jobs", "--url", "localhost:8000"], "must look like http://HOST:PORT"),
+        (["serve", "--host", "0.0.0.0"], "without keys: set TEXTUAL_BAYES_API_KEYS"),
+        (["surrogate", "--host", "0.0.0.0"], "without keys: set TEXTUAL_BAYES_SURROGATE_API_KEY"),
+    ],
+)
+def test_a_mistake_gets_one_line(env, examples, arguments, message):
+    result = run(*(argument.format(examples=examples) for argument in arguments), env=env, status=1)
+
+    [line] = result.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [("OPENAI_BASE_URL", "the provider 'openai'"), ("TEXTUAL_BAYES_SURROGATE_URL", "the surrogate")],
+)
+def test_an_unreachable_model_is_named(env, examples, setting, name):
+    impatient = {"TEXTUAL_BAYES_RETRY_SECONDS": "0.01", "TEXTUAL_BAYES_OUTAGE_SECONDS": "0.1"}
+    with dead_url() as url:
+        result = run("fit", examples, *ONE_CHAIN, env=env | impatient | {setting: url}, status=1)
+
+    assert f"ended as failed: cannot reach {name}" in result.stderr.splitlines()[-1]
+
+
+def test_a_models_text_is_printed_as_text(env, examples, provider):
+    run(
+        "fit",
+        examples,
+        "--constraints",
+        "x",
+        "--answer-model",
+        "openai/x",
+        "--moves",
+        "regrow",
+        "--name",
+        "t",
+        env=env,
+    )
+    provider.respond = lambda call: completion("Answer: [/bold] :smile: \x1b[2J x")
+
+    assert run("predict", "t", "q0", env=env).stdout.startswith("[/bold] :smile: \ufffd[2J x")

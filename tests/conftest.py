@@ -1,0 +1,23 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from textual_bayes.providers.transport import Transport
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment(tmp_path_factory):
+    """No test may read a developer's settings, spend their keys or touch their jobs."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("TEXTUAL_BAYES_", "OPENAI_", "ANTHROPIC_")):
+                patch.delenv(name)
+        patch.setenv("TEXTUAL_BAYES_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture
+def transport():
+    with closing(Transport()) as transport:
+        yield transport

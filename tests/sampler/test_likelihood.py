@@ -1,0 +1,89 @@
+import math
+
+import pytest
+
+from tests.support.core import Says
+from textual_bayes.chat import Completion
+from textual_bayes.ensemble.systems import ChatSystem
+from textual_bayes.errors import ModelRefused
+from textual_bayes.keys import Key
+from textual_bayes.sampler.likelihood import Direct, Graded, Reasoned
+from textual_bayes.surrogate.interface import LOG_ZERO, Scored
+from textual_bayes.task import SYSTEM, Example, Question, Task
+
+PROMPTS = {SYSTEM: "Use {braces} and \\n as text."}
+
+
+class Table:
+    """Gives each text a fixed probability."""
+
+    def __init__(self, **probabilities):
+        self.probabilities = probabilities
+        self.requests = []
+
+    def score(self, requests):
+        self.requests += requests
+        return [self._score(request.text.strip().replace(" ", "_")) for request in requests]
+
+    def _score(self, text):
+        if text not in self.probabilities:
+            return ModelRefused("too long")
+        logprob = math.log(self.probabilities[text]) if self.probabilities[text] else LOG_ZERO
+        return Scored(tokens=(1,), logprobs=(logprob,), context_tokens=1)
+
+
+def example(*targets, row=1):
+    return Example(row, Question("Which?", context="A passage."), targets)
+
+
+def test_direct_is_normalised_over_the_choices():
+    likelihood = Direct(Task("choice", ("x", "y", "z")), Table(x=0.1, y=0.3, z=0))
+
+    scores = likelihood(Key(), PROMPTS, [example("x"), example("x", "y"), example("z")])
+
+    assert scores == pytest.approx([math.log(0.25), 0, LOG_ZERO], abs=1e-3, rel=1e-3)
+    assert max(scores) <= 0
+
+
+@pytest.mark.parametrize(("choices", "stop"), [(("good", "bad"), None), (("good", "good enough"), "turn")])
+def test_choices_are_ended_only_when_one_begins_another(choices, stop):
+    surrogate = Table(good=0.2, bad=0.1, good_enough=0.1)
+
+    Direct(Task("choice", choices), surrogate)(Key(), PROMPTS, [example("good")])
+
+    assert {request.stop for request in surrogate.requests} == {stop}
+
+
+def test_free_text_adds_its_accepted_targets_each_with_its_end():
+    surrogate = Table(Paris=0.2, in_Paris=0.05, Rome=0.5)
+
+    scores = Direct(Task(), surrogate)(Key(), PROMPTS, [example("Paris", "in Paris"), example("Rome")])
+
+    assert scores == pytest.approx([math.log(0.25), math.log(0.5)])
+    system, user = surrogate.requests[0].messages
+    assert (surrogate.requests[0].stop, surrogate.requests[0].prefill) == ("turn", "Answer:")
+    assert system.content.startswith(PROMPTS[SYSTEM])
+    assert user.content == "A passage.\n\nWhich?"
+
+
+def test_reasoned_keeps_the_reasoning_and_swaps_the_right_answer_in():
+    surrogate, task = Table(Paris=0.2), Task()
+    system = ChatSystem(task, Says(Completion("It is in France.\n**Answer:** Lyon")))
+
+    assert Reasoned(task, surrogate, system)(Key(), PROMPTS, [example("Paris")]) == [math.log(0.2)]
+    assert surrogate.requests[0].prefill == "It is in France.\nAnswer:"
+
+
+@pytest.mark.parametrize(
+    ("reply", "likelihood"),
+    [("Answer: the Eiffel Tower", 0.9), ("Answer: Louvre", 0.1), ("Answer: Eiffel Bridge", 0.5), ("", 0.1)],
+)
+def test_graded_runs_from_epsilon_to_its_complement(reply, likelihood):
+    graded = Graded(Task(), ChatSystem(Task(), Says(Completion(reply))), epsilon=0.1)
+
+    assert graded(Key(), PROMPTS, [example("Eiffel Tower")]) == pytest.approx([math.log(likelihood)])
+
+
+def test_a_refusal_names_its_row():
+    with pytest.raises(ModelRefused, match="row 7: too long"):
+        Direct(Task(), Table(a=0.1))(Key(), PROMPTS, [example("a"), example("b", "a", row=7), example("a")])

@@ -1,0 +1,16 @@
+from contextlib import closing
+
+import pytest
+
+from textual_bayes.storage import Storage
+
+
+@pytest.fixture
+def database_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'test.db'}"
+
+
+@pytest.fixture
+def storage(database_url):
+    with closing(Storage(database_url)) as storage:
+        yield storage

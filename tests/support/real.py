@@ -1,0 +1,3 @@
+"""The real model that tests download and run."""
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
