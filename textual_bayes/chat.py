@@ -1,8 +1,8 @@
 """What the core asks of a chat model, whoever serves it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from textual_bayes.errors import ModelError
 
@@ -29,9 +29,18 @@ class Completion:
     """False if the reply was cut off, by the token limit or a filter."""
     input_tokens: int = 0
     output_tokens: int = 0
+    parameters: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What was really sent beside the messages, after any that the model refuses were dropped."""
 
 
 class ChatModel(Protocol):
     def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
         """One independent reply to each request, in order. One failure does not spoil the rest."""
         ...
+
+
+def fold_system_message(chat: Chat) -> Chat | None:
+    """The same chat for a template that has no system role; None if there is nothing to fold."""
+    if [message.role for message in chat[:2]] != ["system", "user"]:
+        return None
+    return Message("user", f"{chat[0].content}\n\n{chat[1].content}"), *chat[2:]

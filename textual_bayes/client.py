@@ -11,11 +11,12 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from textual_bayes import errors
-from textual_bayes.schemas.replies import Job, Page, Prediction, Sample, Step
+from textual_bayes.schemas.replies import Estimate, Job, Page, Prediction, Sample, Step
 
 M = TypeVar("M", bound=BaseModel)
 
 _POLL_SECONDS = 0.25
+_SILENCE_SECONDS = 60
 _TIMEOUT = httpx.Timeout(900, connect=5)
 
 
@@ -46,18 +47,32 @@ class Client:
         **fields: Any,
     ) -> Job:
         """Start a job, without waiting for it. `fields` are the other fields of `POST /jobs`."""
-        body = {"constraints": constraints, "examples": [dict(example) for example in examples], **fields}
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return self._ask(Job, "POST", "/jobs", body, headers=headers)
+        return self._ask(Job, "POST", "/jobs", _job_body(constraints, examples, fields), headers=headers)
+
+    def estimate(self, constraints: str, examples: Sequence[Mapping[str, Any]], **fields: Any) -> Estimate:
+        """What `fit` with these arguments would ask of hosted models. Nothing is spent."""
+        return self._ask(Estimate, "POST", "/jobs/estimate", _job_body(constraints, examples, fields))
+
+    def extend(self, job_id: str, steps: int, **fields: Any) -> Job:
+        """Start a new job that takes a succeeded job's chains `steps` further."""
+        return self._ask(Job, "POST", f"{_path(job_id)}/extend", {"steps": steps, **fields})
 
     def wait(self, job: str, *, on_progress: Callable[[Job], None] | None = None) -> Job:
-        """Block until the job has ended in any way. Check its `status`."""
+        """Block until the job has ended in any way: check its `status`. It outlasts a server's restart."""
+        heard_at: float | None = None
         while True:
-            current = self.job(job)
-            if on_progress:
-                on_progress(current)
-            if not current.is_active:
-                return current
+            try:
+                current = self.job(job)
+            except (errors.ServerError, errors.RateLimited):
+                if heard_at is None or time.monotonic() - heard_at > _SILENCE_SECONDS:
+                    raise
+            else:
+                heard_at = time.monotonic()
+                if on_progress:
+                    on_progress(current)
+                if not current.is_active:
+                    return current
             time.sleep(_POLL_SECONDS)
 
     def predict(
@@ -96,6 +111,14 @@ class Client:
 
     def delete(self, job_id: str) -> None:
         self._send("DELETE", _path(job_id))
+
+    def export_posterior(self, job: str) -> dict[str, Any]:
+        """A JSON document that `import_posterior` takes, on any server."""
+        document: dict[str, Any] = self._send("GET", f"{_path(job)}/export").json()
+        return document
+
+    def import_posterior(self, document: Mapping[str, Any]) -> Job:
+        return self._ask(Job, "POST", "/jobs/import", document)
 
     def close(self) -> None:
         self._http.close()
@@ -143,6 +166,12 @@ class Client:
     @property
     def _address(self) -> str:
         return self._http.base_url.netloc.decode()
+
+
+def _job_body(
+    constraints: str, examples: Sequence[Mapping[str, Any]], fields: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {"constraints": constraints, "examples": [dict(example) for example in examples], **fields}
 
 
 def _path(job: str) -> str:

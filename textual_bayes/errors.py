@@ -7,6 +7,7 @@ TextualBayesError
 ├── NotFound
 ├── Conflict
 ├── BudgetExhausted
+├── RateLimited
 ├── ModelError
 │   ├── ModelUnavailable
 │   └── ModelRefused
@@ -45,7 +46,11 @@ class Conflict(TextualBayesError):
 
 
 class BudgetExhausted(TextualBayesError):
-    """The next call could take the job past its budget."""
+    """The next call could pass the job's budget, or a daily cap."""
+
+
+class RateLimited(TextualBayesError):
+    """Too many requests. The reply's `Retry-After` says when to come back."""
 
 
 class ModelError(TextualBayesError):

@@ -2,18 +2,24 @@
 
 from fastapi import FastAPI
 
-from textual_bayes.api import jobs, predictions
+from textual_bayes.api import control, events, jobs, predictions
 from textual_bayes.api.backend import Backend
+from textual_bayes.api.metrics import ServiceCollector
 from textual_bayes.web.app import create_base_app
 
 PREDICT_PATHS = ("/predict",)
 
 
 def create_app(backend: Backend) -> FastAPI:
-    keys = [key.get_secret_value() for key in backend.settings.api_keys]
-    predict_keys = [key.get_secret_value() for key in backend.settings.predict_keys]
-    app = create_base_app("Textual Bayes", keys, predict_keys, PREDICT_PATHS)
+    app = create_base_app(
+        "Textual Bayes",
+        backend.settings.all_keys,
+        backend.checks,
+        collector=ServiceCollector(backend.storage),
+        predict_paths=PREDICT_PATHS,
+        requests_per_minute=backend.settings.requests_per_minute,
+    )
     app.state.backend = backend
-    app.include_router(jobs.router)
-    app.include_router(predictions.router)
+    for module in (jobs, control, events, predictions):
+        app.include_router(module.router)
     return app

@@ -1,13 +1,11 @@
 """What the routes work with."""
 
 from dataclasses import dataclass
-from typing import Annotated
-
-from fastapi import Depends, Request
 
 from textual_bayes.models import Models
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
+from textual_bayes.web.probes import Checks
 from textual_bayes.workers.broker import Broker
 
 
@@ -18,10 +16,10 @@ class Backend:
     models: Models
     broker: Broker
 
-
-async def _current(request: Request) -> Backend:
-    backend: Backend = request.app.state.backend
-    return backend
-
-
-CurrentBackend = Annotated[Backend, Depends(_current)]
+    @property
+    def checks(self) -> Checks:
+        return {
+            "database": self.storage.database.ping,
+            "broker": self.broker.backlog,
+            "surrogate": lambda: self.models.surrogate().info(),
+        }

@@ -1,20 +1,21 @@
-"""Routes that create, read and control jobs. Reads take an id or a name; changes take only the id."""
+"""Routes that create and read jobs. Reads take an id or a name."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query, Response
+from fastapi import APIRouter, Header, Query, Response
 
-from textual_bayes.api.backend import CurrentBackend
-from textual_bayes.runtime.submission import draft_job
-from textual_bayes.schemas.replies import Job, Page, Sample, Step
-from textual_bayes.schemas.requests import JOB_ID, JobSpec, ResumeRequest
+from textual_bayes.api.backend import Backend
+from textual_bayes.api.parameters import CurrentBackend, CurrentPayer, JobId, Reference
+from textual_bayes.logs import add_to_log_context
+from textual_bayes.runtime.portable import export_posterior
+from textual_bayes.runtime.submission import draft_extension, draft_import, draft_job
+from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.schemas.replies import Estimate, Job, Page, Sample, Step
+from textual_bayes.schemas.requests import JOB_ID, ExtendRequest, JobSpec
 from textual_bayes.storage.steps import CURSOR_PATTERN
-from textual_bayes.validation import Text
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
-Reference = Annotated[Text, Path(description="A job's id or name")]
-JobId = Annotated[Text, Path(description="A job's id")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 JobCursor = Annotated[str | None, Query(pattern=f"^{JOB_ID.pattern}$")]
 StepCursor = Annotated[str | None, Query(pattern=CURSOR_PATTERN)]
@@ -23,11 +24,44 @@ IdempotencyKey = Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")]
 
 @router.post("", status_code=202)
 def create_job(
-    spec: JobSpec, backend: CurrentBackend, response: Response, idempotency_key: IdempotencyKey = None
+    spec: JobSpec,
+    backend: CurrentBackend,
+    payer: CurrentPayer,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Start sampling prompts for a task."""
-    backend.models.check(spec.models, spec.budget)
-    job_id = backend.storage.jobs.create(draft_job(spec, idempotency_key))
+    draft = draft_job(spec, backend.models, payer, idempotency_key)
+    return _announce(backend.storage.jobs.create(draft), backend, response)
+
+
+@router.post("/estimate")
+def estimate_job(spec: JobSpec, backend: CurrentBackend, payer: CurrentPayer) -> Estimate:
+    """Check a job, and estimate its hosted calls. Nothing is stored or spent."""
+    estimate = draft_job(spec, backend.models, payer).estimate
+    assert estimate is not None
+    return estimate
+
+
+@router.post("/import", status_code=201)
+def import_job(posterior: Posterior, backend: CurrentBackend, response: Response) -> Job:
+    """Store an exported posterior as a succeeded job. It takes its name unless `config.promote` is false."""
+    job_id = backend.storage.copies.adopt(posterior, draft_import(posterior, backend.models))
+    return _announce(job_id, backend, response)
+
+
+@router.post("/{job}/extend", status_code=202)
+def extend_job(
+    job: JobId, request: ExtendRequest, backend: CurrentBackend, payer: CurrentPayer, response: Response
+) -> Job:
+    """Make a new job whose chains go on from where a succeeded job's ended."""
+    parent = backend.storage.jobs.get_succeeded(job, "be extended", by_name=False)
+    draft = draft_extension(parent, backend.storage.jobs.examples(parent.id), request, backend.models, payer)
+    return _announce(backend.storage.copies.extend(parent, draft), backend, response)
+
+
+def _announce(job_id: str, backend: Backend, response: Response) -> Job:
+    add_to_log_context(job_id=job_id)
     job = backend.storage.jobs.describe(job_id)
     backend.broker.wake_job(job_id)
     response.headers["Location"] = f"/jobs/{job_id}"
@@ -63,33 +97,7 @@ def list_steps(
     return backend.storage.steps.steps(stored.id, stored.config.sampler.schedule, limit, cursor)
 
 
-@router.post("/{job}/cancel")
-def cancel_job(job: JobId, backend: CurrentBackend) -> Job:
-    """Stop a job. Its steps are kept, and it can be resumed."""
-    backend.storage.jobs.cancel(job)
-    return backend.storage.jobs.describe(job)
-
-
-@router.post("/{job}/resume")
-def resume_job(job: JobId, backend: CurrentBackend, request: ResumeRequest | None = None) -> Job:
-    """Go on from the last stored step of each chain."""
-    budget = request.budget if request else None
-    config = backend.storage.jobs.get(job).config
-    backend.models.check(config.models, budget or config.budget)
-    backend.storage.jobs.resume(job, budget)
-    resumed = backend.storage.jobs.describe(job)
-    backend.broker.wake_job(job)
-    return resumed
-
-
-@router.post("/{job}/promote")
-def promote_job(job: JobId, backend: CurrentBackend) -> Job:
-    """Point the job's name at it, whether it is newer or older than the job that has the name."""
-    backend.storage.jobs.promote(job)
-    return backend.storage.jobs.describe(job)
-
-
-@router.delete("/{job}", status_code=204)
-def delete_job(job: JobId, backend: CurrentBackend) -> None:
-    """Remove a job with its examples and steps. If its name points at it, the name goes too."""
-    backend.storage.jobs.delete(job)
+@router.get("/{job}/export")
+def export_job(job: Reference, backend: CurrentBackend) -> Posterior:
+    """The posterior as versioned JSON, without the examples."""
+    return export_posterior(job, backend.storage)

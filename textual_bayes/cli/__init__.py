@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 from textual_bayes._version import __version__
-from textual_bayes.cli import data, demo, fit, jobs, predict, servers
+from textual_bayes.cli import data, demo, doctor, fit, jobs, portable, predict, servers
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.text import printable
 
@@ -21,9 +21,11 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
+app.command()(portable.export)
+app.command("import")(portable.import_)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(data.app, name="data")
-for command in (servers.serve, servers.worker, servers.surrogate, servers.migrate):
+for command in (servers.serve, servers.worker, servers.surrogate, servers.migrate, doctor.doctor):
     app.command(rich_help_panel="Running the service")(command)
 
 
@@ -38,6 +40,8 @@ def _options(
     version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
 ) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    # A job that runs in this process reports its own faults, once.
+    logging.getLogger("textual_bayes.workers").setLevel(logging.ERROR)
 
 
 def main() -> None:

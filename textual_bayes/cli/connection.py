@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from textual_bayes.cli.discovery import find_server
 from textual_bayes.client import Client
-from textual_bayes.settings import Settings, load_settings, reveal
+from textual_bayes.settings import NamedKey, Settings, load_settings, reveal
 
 if TYPE_CHECKING:
     from textual_bayes.api.backend import Backend
@@ -43,7 +43,7 @@ class Connection:
 def connect(url: str | None) -> Iterator[Connection]:
     settings = load_settings()
     if url := url or find_server(settings.home):
-        key = next(iter([*settings.api_keys, *settings.predict_keys]), None)
+        key = next((named.key for named in settings.all_keys.values()), None)
         with Client(url, reveal(key)) as client:
             yield Connection(client)
     else:
@@ -59,13 +59,14 @@ def private_server(settings: Settings) -> Iterator[Connection]:
     from textual_bayes.web.server import listen, serving
 
     key = secrets.token_urlsafe()
+    keys = {"command": NamedKey(key=SecretStr(key))}
     private = settings.model_copy(
-        update={"api_keys": [SecretStr(key)], "predict_keys": [], "broker_url": None}
+        update={"keys": keys, "api_keys": [], "predict_keys": [], "broker_url": None}
     )
     with (
         open_backend(private) as backend,
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
         Client(url, key) as client,
     ):
-        backend.broker.woken_jobs = set()
+        backend.broker.own_jobs = frozenset()
         yield Connection(client, backend)

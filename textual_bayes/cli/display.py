@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from textual_bayes.sampler.report import Diagnostics
-from textual_bayes.schemas.replies import Job, Prediction, Sample
+from textual_bayes.schemas.replies import Estimate, Job, Prediction, Sample
 from textual_bayes.text import printable
 
 PROMPTS_SHOWN = 8
@@ -59,6 +59,13 @@ def print_job(job: Job, samples: Iterable[Sample]) -> None:
             (role, f"{use.calls:,}", f"{use.tokens:,}", _dollars(use.usd)) for role, use in job.usage.items()
         ]
         print_table(rows, ("role", "calls", "tokens", "cost"))
+
+
+def print_estimate(estimate: Estimate, console: Console = out) -> None:
+    cost = "" if estimate.usd is None else f", ${estimate.usd:,.2f}"
+    say(f"Estimate: up to {estimate.calls:,} hosted calls, about {estimate.tokens:,} tokens{cost}", console)
+    for warning in estimate.warnings:
+        say(f"warning: {warning}", err)
 
 
 def print_prediction(prediction: Prediction, indent: str = "") -> None:

@@ -40,6 +40,9 @@ def fit(
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Only estimate the hosted calls.", rich_help_panel="Budget")
+    ] = False,
     input_column: flags.InputColumn = None,
     context_column: flags.ContextColumn = None,
     target_column: flags.TargetColumn = None,
@@ -61,20 +64,22 @@ def fit(
         sampler=schedule | given(beta=beta, likelihood=likelihood, moves=_weights(moves), seed=seed),
         budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
     )
-    _run(body, url, as_json)
+    _run(body, url, estimate, as_json)
 
 
-def _run(body: dict[str, Any], url: str | None, as_json: bool) -> None:
+def _run(body: dict[str, Any], url: str | None, only_estimate: bool, as_json: bool) -> None:
+    from textual_bayes.cli import display
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import follow, report
-    from textual_bayes.schemas.requests import JobSpec
-    from textual_bayes.validation import parse
 
-    # The server checks all this too, but a mistake should not have to wait for a model to download.
-    spec = parse(JobSpec, body)
     with connect(url) as connection:
-        if connection.backend:
-            connection.backend.models.check(spec.models, spec.budget)
+        # This also checks the job, so that a mistake need not wait for a model to download.
+        estimate = connection.client.estimate(**body)
+        if only_estimate:
+            (display.print_json if as_json else display.print_estimate)(estimate)
+            return
+        if estimate.calls:
+            display.print_estimate(estimate, display.err)
         with connection.working():
             report(connection, follow(connection, connection.client.fit(**body).id), as_json)
 

@@ -7,7 +7,7 @@ import typer
 
 from textual_bayes.cli import flags
 
-app = typer.Typer(help="List jobs, or show, cancel, resume, promote or delete one.")
+app = typer.Typer(help="List jobs, or show, cancel, resume, extend, promote or delete one.")
 
 JobId = Annotated[str, typer.Argument(help="A job's id.")]
 
@@ -81,6 +81,21 @@ def resume(
         with connection.working():
             connection.client.resume(job, budget=budget)
             report(connection, follow(connection, job), as_json)
+
+
+@app.command()
+def extend(
+    job: JobId,
+    steps: Annotated[int, typer.Option(help="How many more steps each chain takes.")],
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Make a new job that takes a succeeded job's chains further."""
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.cli.following import follow, report
+
+    with connect(url) as connection, connection.working():
+        report(connection, follow(connection, connection.client.extend(job, steps).id), as_json)
 
 
 @app.command()

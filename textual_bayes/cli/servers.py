@@ -3,11 +3,14 @@
 import logging
 import time
 from contextlib import ExitStack, closing, suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from textual_bayes.errors import ConfigurationError
+from textual_bayes.errors import ConfigurationError, ModelUnavailable
+
+if TYPE_CHECKING:
+    from textual_bayes.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -20,53 +23,63 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from textual_bayes.api.app import create_app
     from textual_bayes.cli.discovery import announcing
     from textual_bayes.service import open_backend, working
-    from textual_bayes.settings import PREFIX, load_settings
     from textual_bayes.web.server import listen, serving
 
-    settings = load_settings()
-    listener = listen(host, port, missing_keys=None if settings.api_keys else f"{PREFIX}API_KEYS")
-    _log_as_a_service()
+    settings = _service_settings()
+    listener = listen(host, port, missing_keys=None if settings.all_keys else "API_KEYS")
     with ExitStack() as stack:
         backend = stack.enter_context(open_backend(settings))
         if settings.broker_url is None:
             backend.models.surrogate()
             stack.enter_context(working(backend))
         app = create_app(backend)
-        url = stack.enter_context(serving(app, listener))
+        url = stack.enter_context(serving(app, listener, settings.shutdown_seconds))
         stack.enter_context(announcing(settings.home, url, app.state.instance))
         _run_until_stopped(f"Serving on {url}")
 
 
-def worker(concurrency: Annotated[int, typer.Option(min=1, help="Chains to carry at once.")] = 32) -> None:
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, help="Chains to carry at once.")] = 32,
+    host: Host = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve probes and metrics here.")] = None,
+) -> None:
     """Run a worker."""
     from textual_bayes.service import open_backend, working
-    from textual_bayes.settings import PREFIX, load_settings
+    from textual_bayes.web.app import create_base_app
+    from textual_bayes.web.server import listen, serving
 
-    settings = load_settings()
+    settings = _service_settings()
     if settings.broker_url is None:
-        raise ConfigurationError(f"a worker needs {PREFIX}BROKER_URL; without one, `serve` runs its own")
-    _log_as_a_service()
-    with open_backend(settings) as backend:
+        raise ConfigurationError("a worker needs TEXTUAL_BAYES_BROKER_URL; without one, `serve` runs its own")
+    with ExitStack() as stack:
+        backend = stack.enter_context(open_backend(settings))
         backend.models.surrogate()
-        with working(backend, concurrency):
-            _run_until_stopped(f"Working on up to {concurrency} chains")
+        if port is not None:
+            listener = listen(host, port, missing_keys=None if settings.all_keys else "API_KEYS")
+            app = create_base_app("Textual Bayes worker", settings.all_keys, backend.checks)
+            logger.info("Serving probes on %s", stack.enter_context(serving(app, listener)))
+        stack.enter_context(working(backend, concurrency, settings.shutdown_seconds))
+        _run_until_stopped(f"Working on up to {concurrency} chains")
 
 
 def surrogate(host: Host = "127.0.0.1", port: Port = 8001) -> None:
-    """Serve the surrogate model to workers."""
+    """Serve the surrogate model to workers: the embedded one, or vLLM's."""
     from textual_bayes.models import Models
-    from textual_bayes.settings import PREFIX, load_settings, reveal
     from textual_bayes.surrogate.service import create_app
     from textual_bayes.web.server import listen, serving
 
-    settings = load_settings()
-    key = reveal(settings.surrogate_api_key)
-    listener = listen(host, port, missing_keys=None if key else f"{PREFIX}SURROGATE_API_KEY")
-    _log_as_a_service()
+    settings = _service_settings()
+    listener = listen(host, port, missing_keys=None if settings.surrogate_api_key else "SURROGATE_API_KEY")
     with closing(Models(settings)) as models:
-        engine = models.load_engine()
-        with serving(create_app(engine, [key] if key else []), listener) as url:
-            _run_until_stopped(f"Serving {engine.info().model} on {url}")
+        engine = models.engine()
+        try:
+            engine.info()
+        except ModelUnavailable as error:  # vLLM takes minutes to start, and is checked when it has.
+            logger.warning("Not ready: %s", error)
+        with serving(
+            create_app(engine, settings.surrogate_api_key), listener, settings.shutdown_seconds
+        ) as url:
+            _run_until_stopped(f"Serving the surrogate on {url}")
 
 
 def migrate() -> None:
@@ -78,9 +91,13 @@ def migrate() -> None:
         print(f"{storage.database} is up to date.")
 
 
-def _log_as_a_service() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", force=True)
-    logging.getLogger("textual_bayes").setLevel(logging.INFO)
+def _service_settings() -> "Settings":
+    from textual_bayes.logs import configure_logging
+    from textual_bayes.settings import load_settings
+
+    settings = load_settings()
+    configure_logging(settings.log_format)
+    return settings
 
 
 def _run_until_stopped(announcement: str) -> None:

@@ -20,13 +20,22 @@ def upgrade(connection: Connection) -> None:
     if connection.dialect.name == "postgresql":
         # Alembic takes no lock. On SQLite, the write transaction is one.
         connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if not is_current(connection):
+        with _one_at_a_time:
+            command.upgrade(_config(connection), "head")
+
+
+def is_current(connection: Connection) -> bool:
+    scripts = ScriptDirectory.from_config(_config(connection))
     current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known:
+    if current is not None and current not in {script.revision for script in scripts.walk_revisions()}:
         raise ConfigurationError(
             f"the database has schema {current}, which is newer than this release: upgrade textual-bayes"
         )
-    with _one_at_a_time:
-        command.upgrade(config, "head")
+    return current == scripts.get_current_head()
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    return config

@@ -1,7 +1,7 @@
 """One model server: its address, its key, and the retries around a call to it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,7 +16,9 @@ from tenacity import (
 )
 
 from textual_bayes.errors import ModelUnavailable
+from textual_bayes.metrics import timing_call
 from textual_bayes.providers.faults import Busy, classify, find_error
+from textual_bayes.providers.pacing import Pacer
 from textual_bayes.providers.transport import Transport
 from textual_bayes.text import shorten, storable
 
@@ -38,11 +40,21 @@ class Endpoint:
     attempts: int = 5
     backoff: float = 0.5
     concurrency: int = 64
+    key_header: str = "Authorization"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    pacer: Pacer | None = None
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self.concurrency)
 
-    async def call(self, path: str, body: Any, parse: Callable[[Any], T]) -> T:
+    async def call(
+        self,
+        path: str,
+        body: Any,
+        parse: Callable[[Any], T],
+        headers: Mapping[str, str] | None = None,
+        tokens: int = 0,
+    ) -> T:
         """POST `body`, or GET without one. Passing failures are retried, replies that break `parse` too."""
         retrying = AsyncRetrying(
             retry=retry_if_exception(_is_worth_retrying),
@@ -50,10 +62,23 @@ class Endpoint:
             wait=self._wait,
             reraise=True,
         )
-        return await retrying(self.call_once, path, body, parse)
+        return await retrying(self.call_once, path, body, parse, headers, tokens)
 
-    async def call_once(self, path: str, body: Any, parse: Callable[[Any], T]) -> T:
-        response = await self._send(path, body)
+    async def call_once(
+        self,
+        path: str,
+        body: Any,
+        parse: Callable[[Any], T],
+        headers: Mapping[str, str] | None = None,
+        tokens: int = 0,
+    ) -> T:
+        async with self._slots:
+            if self.pacer:
+                await self.pacer.wait(tokens)
+            with timing_call(self.label):
+                return self._read(await self._send(path, body, headers or {}), parse)
+
+    def _read(self, response: httpx.Response, parse: Callable[[Any], T]) -> T:
         try:
             reply = response.json()
         except (ValueError, RecursionError):
@@ -65,7 +90,7 @@ class Endpoint:
             raise classify(message, response.status_code, response.headers, error or {})
         try:
             return parse(reply)
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             raise ModelUnavailable(
                 f"{self.label} sent a malformed reply: {self.quote(response.text)}"
             ) from None
@@ -75,12 +100,16 @@ class Endpoint:
         text = str(said).replace(self.api_key, "[key]") if self.api_key else str(said)
         return storable(shorten(" ".join(text.split()), 400))
 
-    async def _send(self, path: str, body: Any) -> httpx.Response:
+    async def _send(self, path: str, body: Any, extra_headers: Mapping[str, str]) -> httpx.Response:
         url = httpx.URL(self.url.rstrip("/") + path)
-        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        headers = {**self.headers, **extra_headers}
+        if self.api_key:
+            headers[self.key_header] = (
+                f"Bearer {self.api_key}" if self.key_header == "Authorization" else self.api_key
+            )
         try:
             # httpx times each read, so a server that trickles bytes needs a deadline of our own.
-            async with self._slots, asyncio.timeout(self.timeout):
+            async with asyncio.timeout(self.timeout):
                 return await self.transport.client.request(
                     "GET" if body is None else "POST",
                     url,

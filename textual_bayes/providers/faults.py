@@ -1,6 +1,7 @@
 """Reading a model server's failures: what went wrong, and whether trying again can help."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -67,7 +68,7 @@ def classify(message: str, status: int, headers: Mapping[str, str], error: Mappi
         error.get("code"),
         details.get("error_code") if isinstance(details, dict) else None,
     ]
-    wait = _retry_after(headers)
+    wait = _retry_after(headers, details)
 
     transient = status in _TRANSIENT_STATUSES or status >= 500 or (status == 402 and wait is not None)
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
@@ -76,11 +77,16 @@ def classify(message: str, status: int, headers: Mapping[str, str], error: Mappi
     return Rejected(message, status, str(error["param"]) if error.get("param") else None)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], details: Any) -> float | None:
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) / scale):
                 return max(0.0, seconds)
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    for detail in details if isinstance(details, list) else ():  # Gemini says it in the body.
+        if delay := re.fullmatch(
+            r"(\d+(?:\.\d+)?)s", str(isinstance(detail, dict) and detail.get("retryDelay"))
+        ):
+            return float(delay[1])
     return None

@@ -7,6 +7,7 @@ from textual_bayes.chat import ChatModel
 from textual_bayes.ensemble.systems import ChatSystem, LocalSystem, System
 from textual_bayes.keys import Key
 from textual_bayes.models import HOSTED_OUTPUT_TOKENS, Models
+from textual_bayes.runtime.caps import daily_accounts
 from textual_bayes.runtime.metering import Meter, MeteredChat, MeteredSurrogate
 from textual_bayes.sampler.chain import Chain
 from textual_bayes.sampler.critic import Critic
@@ -78,7 +79,13 @@ class Assembly:
                 self.surrogate(role), model.max_output_tokens or local_tokens, _temperature(model)
             )
         most = model.max_output_tokens or HOSTED_OUTPUT_TOKENS
-        return MeteredChat(self.models.hosted(model), self.meter, role, most, self.models.price(model))
+        accounts = [
+            *self.meter.accounts,
+            *daily_accounts("provider", model.provider, self.models.daily_cap(model)),
+        ]
+        return MeteredChat(
+            self.models.hosted(model), self.meter, role, most, self.models.price(model), accounts
+        )
 
 
 def _temperature(model: ModelSpec) -> float:

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from textual_bayes.chat import ChatModel, ChatRequest, Completion
-from textual_bayes.errors import ModelError
-from textual_bayes.settings import Price
+from textual_bayes.errors import ConfigurationError, ModelError
+from textual_bayes.settings.providers import Price
 from textual_bayes.storage.spending import Account, SpendingStore
 from textual_bayes.surrogate.interface import (
     Sampled,
@@ -26,11 +27,13 @@ class Meter:
     """The usage of one slice or one prediction, by role. It belongs to one thread."""
 
     def __init__(self, spending: SpendingStore, accounts: Sequence[Account] = ()) -> None:
-        self._spending = spending
-        self._accounts = [account for account in accounts if account.cap.has_cap]
-        self._used: defaultdict[str, Usage] = defaultdict(Usage)
+        self.spending = spending
+        self.accounts = [account for account in accounts if account.cap.has_cap]
+        self.parameters: dict[str, dict[str, Any]] = {}
+        """By role: what the latest hosted call really sent."""
         self.last_role = "surrogate"
         """Whose call was the latest to start, and so the one to blame for a fault."""
+        self._used: defaultdict[str, Usage] = defaultdict(Usage)
 
     def add(self, role: str, used: Usage) -> None:
         if used.calls:
@@ -40,14 +43,6 @@ class Meter:
         """The usage since it was last taken."""
         used, self._used = dict(self._used), defaultdict(Usage)
         return used
-
-    def reserve(self, most: Usage) -> None:
-        if self._accounts:
-            self._spending.reserve(self._accounts, most)
-
-    def refund(self, unspent: Usage) -> None:
-        if self._accounts:
-            self._spending.refund(self._accounts, unspent)
 
 
 @dataclass(frozen=True)
@@ -59,15 +54,24 @@ class MeteredChat:
     role: str
     max_output_tokens: int
     price: Price | None
+    accounts: Sequence[Account]
 
     def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
         self.meter.last_role = self.role
+        if self.price is None and any(account.cap.max_usd is not None for account in self.accounts):
+            raise ConfigurationError(
+                f"a cap in dollars applies, but this process has no price for the {self.role} model"
+            )
         most = sum(map(self._most, requests), Usage())
-        self.meter.reserve(most)
+        self.meter.spending.reserve(self.accounts, most)
         results = self.model.complete(requests)
-        used = sum(map(self._used, requests, results), Usage())
+        used = Usage()
+        for request, result in zip(requests, results, strict=True):
+            if not isinstance(result, ModelError):
+                used += self._used(request, result)
+                self.meter.parameters[self.role] = result.parameters
         self.meter.add(self.role, used)
-        self.meter.refund(most - used)
+        self.meter.spending.refund(self.accounts, most - used)
         return results
 
     def _most(self, request: ChatRequest) -> Usage:
@@ -75,19 +79,13 @@ class MeteredChat:
         size = sum(len(message.content.encode()) + _TOKENS_A_MESSAGE for message in request.messages)
         return self._priced(Usage(1, size, self.max_output_tokens))
 
-    def _used(self, request: ChatRequest, result: Completion | ModelError) -> Usage:
-        if isinstance(result, ModelError):
-            return Usage()
+    def _used(self, request: ChatRequest, result: Completion) -> Usage:
         # Some servers report no usage, and a cap must hold for them too. Text runs to about 4 bytes a token.
         input_tokens = result.input_tokens or self._most(request).input_tokens // 4
         return self._priced(Usage(1, input_tokens, result.output_tokens or len(result.text.encode()) // 4))
 
     def _priced(self, used: Usage) -> Usage:
-        if self.price is None:
-            return used
-        return replace(
-            used, usd=(used.input_tokens * self.price.input + used.output_tokens * self.price.output) / 1e6
-        )
+        return replace(used, usd=self.price.of(used.input_tokens, used.output_tokens)) if self.price else used
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,26 @@ import secrets
 
 from textual_bayes.ensemble.systems import Run
 from textual_bayes.ensemble.voting import spread, tally
-from textual_bayes.errors import Conflict, InvalidInput, ModelError, ModelRefused
+from textual_bayes.errors import InvalidInput, ModelError, ModelRefused
 from textual_bayes.keys import Key
 from textual_bayes.models import Models
 from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.caps import payer_accounts
 from textual_bayes.runtime.metering import Meter
 from textual_bayes.schemas.replies import AnswerCounts, Prediction
 from textual_bayes.schemas.requests import PredictRequest
 from textual_bayes.storage import Storage
-from textual_bayes.storage.records import StoredJob
+from textual_bayes.storage.records import Payer, StoredJob
 from textual_bayes.task import Question
 
 ANSWERS = 10
 
 
-def predict(request: PredictRequest, storage: Storage, models: Models) -> Prediction:
-    job = storage.jobs.get(request.job)
-    if job.status != "succeeded":
-        raise Conflict(f"job {job.id} cannot answer until it has succeeded: its status is {job.status}")
-    assembly = Assembly(job.config, models, Meter(storage.spending))
+def predict(
+    request: PredictRequest, storage: Storage, models: Models, payer: Payer | None = None
+) -> Prediction:
+    job = storage.jobs.get_succeeded(request.job, "answer")
+    assembly = Assembly(job.config, models, Meter(storage.spending, payer_accounts(payer)))
     key = Key(("predict", secrets.randbits(63) if request.seed is None else request.seed))
     question = Question(request.input, request.context)
     ensemble = _ensemble(job, storage, request.samples or ANSWERS)
@@ -51,6 +52,7 @@ def predict(request: PredictRequest, storage: Storage, models: Models) -> Predic
             used=len(replies), failed=len(failures), unreadable=sum(reply.answer is None for reply in replies)
         ),
         usage=assembly.meter.take(),
+        parameters=assembly.meter.parameters,
         warnings=[*(f"a call failed: {failure}" for failure in failures[:1]), *_model_changed(job, assembly)],
     )
 

@@ -6,11 +6,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from textual_bayes.ensemble.normalise import as_number, normalise
+from textual_bayes.errors import Conflict
 from textual_bayes.keys import Key
+from textual_bayes.models import Models
+from textual_bayes.runtime.caps import check_models
+from textual_bayes.runtime.estimation import estimate
 from textual_bayes.sampler.state import MoveName
-from textual_bayes.schemas.requests import JobConfig, JobSpec
+from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.schemas.requests import ExtendRequest, JobConfig, JobSpec
 from textual_bayes.storage.jobs import Draft
+from textual_bayes.storage.records import Payer, StoredJob
 from textual_bayes.task import AnswerType, Example, Question
+from textual_bayes.validation import parse
 
 # Feedback is seldom accepted in an exact step, so it does most of its work in warm-up. There, a hosted
 # critic writes whole prompts; a local one writes no better than the prior, and takes three times as long.
@@ -19,29 +26,65 @@ LOCAL_WARMUP_MOVES: dict[MoveName, float] = {"regrow": 3, "rewrite": 1}
 HOSTED_WARMUP_MOVES: dict[MoveName, float] = {"hosted": 2, "regrow": 1}
 
 
-def draft_job(spec: JobSpec, idempotency_key: str | None = None) -> Draft:
+def draft_job(
+    spec: JobSpec, models: Models, payer: Payer | None = None, idempotency_key: str | None = None
+) -> Draft:
+    check_models(models, spec.models, spec.budget, payer)
     config = _with_defaults(spec)
     examples = [
         Example(row, Question(example.input, example.context or None), tuple(example.target))
         for row, example in enumerate(spec.examples, start=1)
     ]
     held_out = _hold_out(Key((config.sampler.seed, "split")), examples, config.calibration.fraction)
-    inexact_reason = _inexact_reason(config, training_rows=len(examples) - len(held_out))
+    training = [example for example in examples if example.row not in held_out]
     return Draft(
-        config, examples, held_out, inexact_reason, idempotency_key, idempotency_key and _digest(spec)
+        config,
+        examples,
+        held_out,
+        inexact_reason=_inexact_reason(config, len(training)),
+        estimate=estimate(config, training, models),
+        payer=payer,
+        idempotency_key=idempotency_key,
+        request_digest=idempotency_key and _digest(spec),
     )
+
+
+def draft_extension(
+    parent: StoredJob,
+    training: Sequence[Example],
+    request: ExtendRequest,
+    models: Models,
+    payer: Payer | None,
+) -> Draft:
+    if not training:
+        raise Conflict(f"job {parent.id} was imported, so it has no examples or chains to go on with")
+    fields = parent.config.model_dump() | request.model_dump(exclude={"steps"}, exclude_none=True)
+    fields["budget"] = request.budget or parent.config.budget
+    fields["sampler"]["steps"] += request.steps
+    config = parse(JobConfig, fields)
+    check_models(models, config.models, config.budget, payer)
+    cost = estimate(config, training, models, more_steps=request.steps)
+    return Draft(config, inexact_reason=_inexact_reason(config, len(training)), estimate=cost, payer=payer)
+
+
+def draft_import(posterior: Posterior, models: Models) -> Draft:
+    models.check({"answer": posterior.config.models.answer})  # It will only ever answer.
+    return Draft(_with_moves(posterior.config), inexact_reason=posterior.inexact_reason)
 
 
 def _with_defaults(spec: JobSpec) -> JobConfig:
-    default_warmup = LOCAL_WARMUP_MOVES if spec.models.critic.is_local else HOSTED_WARMUP_MOVES
-    moves = {
-        "moves": spec.sampler.moves or MOVES,
-        "warmup_moves": spec.sampler.warmup_moves or spec.sampler.moves or default_warmup,
-    }
     fields = {name: getattr(spec, name) for name in JobConfig.model_fields}
-    return JobConfig(
-        **fields | {"answer_type": _answer_type(spec), "sampler": spec.sampler.model_copy(update=moves)}
-    )
+    return _with_moves(JobConfig(**fields | {"answer_type": _answer_type(spec)}))
+
+
+def _with_moves(config: JobConfig) -> JobConfig:
+    options = config.sampler
+    default_warmup = LOCAL_WARMUP_MOVES if config.models.critic.is_local else HOSTED_WARMUP_MOVES
+    moves = {
+        "moves": options.moves or MOVES,
+        "warmup_moves": options.warmup_moves or options.moves or default_warmup,
+    }
+    return config.model_copy(update={"sampler": options.model_copy(update=moves)})
 
 
 def _answer_type(spec: JobSpec) -> AnswerType:

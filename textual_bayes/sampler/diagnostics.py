@@ -27,7 +27,9 @@ FEWEST_TRIALS = 5
 def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
     """`relies_on_surrogate`: the likelihood comes from a surrogate that is not the answering model."""
     traces = {"log_likelihood": history.log_likelihood, "length": history.length}
-    mixing = {name: _mixing(list(trace.values())) for name, trace in traces.items()}
+    # On short chains ArviZ can report more independent draws than the chains have visited states.
+    visits = len(history.changes) + history.changes.total()
+    mixing = {name: _mixing(list(trace.values()), visits) for name, trace in traces.items()}
     r_hat = {name: values[0] for name, values in mixing.items()}
     ess = {name: values[1] for name, values in mixing.items()}
     acceptance = {str(move): _acceptance(outcomes) for move, outcomes in sorted(history.outcomes.items())}
@@ -53,7 +55,7 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
     )
 
 
-def _mixing(chains: Sequence[Sequence[float]]) -> tuple[float | None, float | None]:
+def _mixing(chains: Sequence[Sequence[float]], visits: int) -> tuple[float | None, float | None]:
     draws = np.array(chains)
     # ArviZ gives a constant trace a perfect ESS.
     if draws.shape[1] < FEWEST_STEPS or not np.ptp(draws, axis=1).any():
@@ -62,7 +64,7 @@ def _mixing(chains: Sequence[Sequence[float]]) -> tuple[float | None, float | No
     compared = draws if len(draws) > 1 else draws[0, draws.shape[1] % 2 :].reshape(2, -1)
     with np.errstate(all="ignore"):
         r_hat, ess = float(array_stats.rhat(compared)), float(array_stats.ess(draws))
-    return r_hat if math.isfinite(r_hat) else None, min(ess, draws.size) if math.isfinite(ess) else None
+    return r_hat if math.isfinite(r_hat) else None, min(ess, visits) if math.isfinite(ess) else None
 
 
 def _acceptance(outcomes: Counter[Outcome]) -> Acceptance:

@@ -30,6 +30,10 @@ class ModelSpec(StrictModel):
     def is_local(self) -> bool:
         return self.name == LOCAL
 
+    @property
+    def provider(self) -> str:
+        return self.name.partition("/")[0]
+
 
 def _from_name(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
@@ -108,3 +112,12 @@ class Budget(StrictModel):
     @property
     def has_cap(self) -> bool:
         return any(cap is not None for _, cap in self)
+
+    def shortfalls(self, calls: int, tokens: int, usd: float | None) -> list[str]:
+        """A warning for each cap that these amounts would pass."""
+        amounts = {"max_calls": calls, "max_tokens": tokens, "max_usd": usd or 0}
+        return [
+            f"budget.{name} is {cap:,}, but the job may need {round(amounts[name], 4):,}: it would stop early"
+            for name, cap in self
+            if cap is not None and amounts[name] > cap
+        ]

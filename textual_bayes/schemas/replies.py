@@ -35,6 +35,18 @@ class Progress(Reply):
     total: int
 
 
+class Estimate(Reply):
+    """Of hosted models only. Calls are an upper estimate, and tokens a guess."""
+
+    calls: int
+    tokens: int
+    usd: float | None
+    """Null if a model has no price."""
+    usage: dict[str, Usage]
+    """By role."""
+    warnings: list[str]
+
+
 class Job(Reply):
     id: str
     name: str | None
@@ -46,6 +58,10 @@ class Job(Reply):
     diagnostics: Diagnostics | None
     usage: dict[str, Usage]
     """By role."""
+    parameters: dict[str, dict[str, Any]]
+    """By role: what was really sent to a hosted model, after any parameters that it refuses were dropped."""
+    estimate: Estimate | None
+    """As it was made when the job was posted."""
     error: str | None
     waiting: str | None
     """The passing fault that the job is waiting out."""
@@ -53,6 +69,8 @@ class Job(Reply):
     surrogate: str | None
     config: dict[str, Any]
     """The job as it was posted, with the defaults and without the examples."""
+    parent: str | None
+    """The job that this one extends."""
     created_at: datetime
     finished_at: datetime | None
 
@@ -67,6 +85,8 @@ class Sample(Reply):
     prompts: dict[str, str]
     log_likelihood: float
     """Before tempering."""
+    length: int
+    """In tokens."""
 
 
 class Step(Sample):
@@ -102,4 +122,5 @@ class Prediction(Reply):
     alternatives: list[Group]
     samples: AnswerCounts
     usage: dict[str, Usage]
+    parameters: dict[str, dict[str, Any]]
     warnings: list[str]

@@ -7,14 +7,21 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from textual_bayes.ensemble.normalise import as_number, normalise
 from textual_bayes.ensemble.reading import find_choice
-from textual_bayes.schemas.options import Budget, CalibrationOptions, ModelRoles, SamplerOptions, Seed
+from textual_bayes.schemas.options import (
+    MOST_STEPS,
+    Budget,
+    CalibrationOptions,
+    ModelRoles,
+    SamplerOptions,
+    Seed,
+)
 from textual_bayes.task import AnswerType, Task
 from textual_bayes.text import shorten
 from textual_bayes.validation import FilledText, StrictModel, Text, locate
 
 JOB_ID = re.compile(r"job_[0-9a-f]{24}")
 
-MOST_EXAMPLES = 50_000
+MOST_EXAMPLES = 20_000
 MOST_ANSWERS = 200
 
 Input = Annotated[FilledText, Field(max_length=1_000_000)]
@@ -116,6 +123,16 @@ class JobSpec(JobConfig):
 class ResumeRequest(StrictModel):
     budget: Budget | None = None
     """Replaces the job's budget. What was already spent counts against it."""
+
+
+class ExtendRequest(StrictModel):
+    steps: Annotated[int, Field(ge=1, le=MOST_STEPS)]
+    """How many more steps each chain takes."""
+    name: Name | None = None
+    """The first job's name, unless given."""
+    promote: bool = True
+    budget: Budget | None = None
+    """For the new steps alone. The first job's, unless given."""
 
 
 class PredictRequest(StrictModel):

@@ -15,16 +15,18 @@ from sqlalchemy.dialects import postgresql, sqlite
 from textual_bayes.errors import ConfigurationError, ServerError
 from textual_bayes.migrations import upgrade
 
+_PASSING = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+
 
 class DatabaseUnavailable(ServerError):
     """The transaction may or may not have been committed."""
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease_seconds: float = 30) -> None:
         self._url = _parse(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
-        self.engine = _open_sqlite(self._url) if self._is_sqlite else _open_postgres(self._url)
+        self.engine = _open_sqlite(self._url) if self._is_sqlite else _open_postgres(self._url, lease_seconds)
         # SQLite has one writer. Queueing here is faster and fairer than its sleep-and-retry.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
 
@@ -47,11 +49,12 @@ class Database:
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
     def migrate(self) -> None:
-        try:
-            with self.writing() as connection:
-                upgrade(connection)
-        except exc.DatabaseError as error:
-            raise ConfigurationError(f"cannot use the database {self}: {_gist(error)}") from None
+        with self.writing() as connection:
+            upgrade(connection)
+
+    def ping(self) -> None:
+        with self.reading() as connection:
+            connection.exec_driver_sql("SELECT 1")
 
     def close(self) -> None:
         self.engine.dispose()
@@ -63,8 +66,12 @@ class Database:
     def _translating(self) -> Iterator[None]:
         try:
             yield
-        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
-            raise DatabaseUnavailable(f"the database is unavailable: {_gist(error)}") from None
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if isinstance(error, _PASSING) or error.connection_invalidated:
+                raise DatabaseUnavailable(f"the database is unavailable: {_gist(error)}") from None
+            if isinstance(error, exc.ProgrammingError) or type(error) is exc.DatabaseError:
+                raise ConfigurationError(f"cannot use the database {self}: {_gist(error)}") from None
+            raise
 
 
 def _parse(text: str) -> URL:
@@ -85,8 +92,23 @@ def _create_engine(url: URL, **options: Any) -> Engine:
     return create_engine(url, json_serializer=serialise, hide_parameters=True, **options)
 
 
-def _open_postgres(url: URL) -> Engine:
-    return _create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+def _open_postgres(url: URL, lease_seconds: float) -> Engine:
+    # Without these, a connection to a host that has vanished hangs for hours.
+    timeouts = {
+        "connect_timeout": 5,
+        "keepalives_idle": 15,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 30_000,
+    }
+    engine = _create_engine(url, pool_pre_ping=True, connect_args=timeouts)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: Any) -> None:
+        # A worker that is paused inside a transaction would keep its locks long after its lease.
+        connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * max(lease_seconds, 5))}")
+        connection.commit()
+
+    return engine
 
 
 def _open_sqlite(url: URL) -> Engine:

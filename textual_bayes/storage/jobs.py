@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 from sqlalchemy import Connection, delete, insert, select, update
 
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.schemas.options import Budget
-from textual_bayes.schemas.replies import ACTIVE, Job, Page
+from textual_bayes.schemas.replies import ACTIVE, Estimate, Job, Page
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.storage import tables
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.lifecycle import end_job, lock_job, point_name, revoke_leases
-from textual_bayes.storage.records import STAGES, Plan, StoredJob
+from textual_bayes.storage.records import STAGES, Payer, Plan, StoredJob
 from textual_bayes.storage.spending import open_account
 from textual_bayes.storage.tables import AnyRow, jobs, names, now, spending, work
 from textual_bayes.storage.views import describe_jobs
@@ -31,11 +32,26 @@ class Draft:
     """A job that has been checked, and has its defaults."""
 
     config: JobConfig
-    examples: Sequence[Example]
+    examples: Sequence[Example] = ()
     held_out: Collection[int] = ()
     inexact_reason: str | None = None
+    estimate: Estimate | None = None
+    payer: Payer | None = None
     idempotency_key: str | None = None
     request_digest: str | None = None
+
+
+def job_row(draft: Draft) -> dict[str, Any]:
+    return {
+        "id": f"job_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}",  # Ids sort by age.
+        "status": "queued",
+        "stage": STAGES[0],
+        **to_jsonable_python({"config": draft.config, "estimate": draft.estimate, "payer": draft.payer}),
+        "inexact_reason": draft.inexact_reason,
+        "idempotency_key": draft.idempotency_key,
+        "request_digest": draft.request_digest,
+        "created_at": now(),
+    }
 
 
 class JobStore:
@@ -44,17 +60,9 @@ class JobStore:
 
     def create(self, draft: Draft) -> str:
         """The new job's id; or, for an idempotency key that was used before, that job's."""
-        job_id = f"job_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"  # Ids sort by age.
-        statement = self._database.upsert(jobs).values(
-            id=job_id,
-            status="queued",
-            stage=STAGES[0],
-            config=draft.config.model_dump(mode="json"),
-            inexact_reason=draft.inexact_reason,
-            idempotency_key=draft.idempotency_key,
-            request_digest=draft.request_digest,
-            created_at=now(),
-        )
+        row = job_row(draft)
+        job_id: str = row["id"]
+        statement = self._database.upsert(jobs).values(row)
         with self._database.writing() as connection:
             if not connection.scalar(statement.on_conflict_do_nothing().returning(jobs.c.id)):
                 return _replay(connection, draft)
@@ -67,13 +75,21 @@ class JobStore:
             connection.execute(insert(work), units)
         return job_id
 
-    def get(self, reference: str) -> StoredJob:
-        """By id or name."""
+    def get(self, reference: str, by_name: bool = True) -> StoredJob:
         with self._database.reading() as connection:
             row = _find(connection, reference)
-        return StoredJob(
-            row.id, row.status, JobConfig.model_validate(row.config), _PLAN.validate_python(row.plan)
-        )
+        if row.id != reference and not by_name:
+            raise _no_such_id(reference)
+        config, payer = JobConfig.model_validate(row.config), row.payer and Payer(**row.payer)
+        return StoredJob(row.id, row.status, config, _PLAN.validate_python(row.plan), payer)
+
+    def get_succeeded(self, reference: str, purpose: str, by_name: bool = True) -> StoredJob:
+        job = self.get(reference, by_name)
+        if job.status != "succeeded":
+            raise Conflict(
+                f"job {job.id} cannot {purpose} until it has succeeded: its status is {job.status}"
+            )
+        return job
 
     def describe(self, reference: str) -> Job:
         with self._database.reading() as connection:
@@ -104,21 +120,25 @@ class JobStore:
             elif status != "cancelled":
                 raise Conflict(f"job {job_id} cannot be cancelled: its status is {status}")
 
-    def resume(self, job_id: str, budget: Budget | None = None) -> None:
+    def resume(self, job_id: str, budget: Budget, payer: Payer | None) -> None:
         with self._database.writing() as connection:
             job = _lock(connection, job_id)
             if job.status == "succeeded":
                 raise Conflict(f"job {job_id} has succeeded, so there is nothing to resume")
             config = JobConfig.model_validate(job.config)
-            budget = budget or config.budget
             if job.status in ACTIVE and budget == config.budget:
                 return
             revoke_leases(connection, job_id)  # Slices in flight know only the old budget.
             if budget.has_cap and not config.budget.has_cap:
                 hosted = [role for role, model in config.models.by_role().items() if not model.is_local]
                 open_account(connection, job_id, hosted)
-            changes = {"status": "queued", "error": None, "finished_at": None}
-            changes["config"] = job.config | {"budget": budget.model_dump(mode="json")}
+            changes = {
+                "status": "queued",
+                "error": None,
+                "finished_at": None,
+                "config": job.config | {"budget": budget.model_dump(mode="json")},
+                "payer": to_jsonable_python(payer),
+            }
             connection.execute(update(jobs).where(jobs.c.id == job_id).values(changes))
 
     def promote(self, job_id: str) -> None:
@@ -154,7 +174,11 @@ def _find(connection: Connection, reference: str) -> AnyRow:
 def _lock(connection: Connection, job_id: str) -> AnyRow:
     if row := lock_job(connection, job_id):
         return row
-    raise NotFound(f"no job has the id {shorten(job_id, 100)!r} (a change takes an id, not a name)")
+    raise _no_such_id(job_id)
+
+
+def _no_such_id(job_id: str) -> NotFound:
+    return NotFound(f"no job has the id {shorten(job_id, 100)!r} (a change takes an id, not a name)")
 
 
 def _replay(connection: Connection, draft: Draft) -> str:

@@ -1,11 +1,14 @@
-"""Changes to a job's status, for use inside a transaction.
+"""A job's status and the work that it opens, for use inside a transaction.
 
 A transaction that touches a job and its work locks the job first, so that two cannot deadlock.
 """
 
-from sqlalchemy import Connection, select, update
+from collections.abc import Collection
+from typing import Any
 
-from textual_bayes.schemas.replies import Status
+from sqlalchemy import Connection, Select, and_, select, update
+
+from textual_bayes.schemas.replies import ACTIVE, Status
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.tables import AnyRow, jobs, names, now, work
 from textual_bayes.text import storable
@@ -35,3 +38,14 @@ def revoke_leases(connection: Connection, job_id: str) -> None:
 def point_name(database: Database, connection: Connection, name: str, job_id: str) -> None:
     statement = database.upsert(names).values(name=name, job_id=job_id)
     connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_={"job_id": job_id}))
+
+
+def open_work(*columns: Any, job_ids: Collection[str] | None = None) -> Select[*tuple[Any, ...]]:
+    """The unfinished units in the current stage of active jobs."""
+    query = (
+        select(*columns)
+        .select_from(work)
+        .join(jobs, and_(jobs.c.id == work.c.job_id, jobs.c.stage == work.c.stage))
+        .where(jobs.c.status.in_(ACTIVE), ~work.c.done)
+    )
+    return query if job_ids is None else query.where(work.c.job_id.in_(job_ids))

@@ -34,8 +34,17 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Payer:
+    """The key that work is charged to: its name, never the key itself."""
+
+    name: str
+    daily_usd: float | None
+
+
+@dataclass(frozen=True)
 class StoredJob:
     id: str
     status: Status
     config: JobConfig
     plan: Plan | None
+    payer: Payer | None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from sqlalchemy import Connection, Table, delete, insert, select
 from sqlalchemy.exc import IntegrityError
@@ -26,13 +27,21 @@ class SpendingStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, job_id: str, by_role: Mapping[str, Usage]) -> None:
+    def record(
+        self, job_id: str, by_role: Mapping[str, Usage], parameters: Mapping[str, Any] | None = None
+    ) -> None:
         """Add to a job's usage. It takes no lease: the money was spent whoever holds the chain."""
         if not by_role:
             return
         with suppress(IntegrityError), self._database.writing() as connection:  # The job may be gone.
             for role, used in sorted(by_role.items()):
-                self._add(connection, usage, {"job_id": job_id, "role": role}, asdict(used))
+                self._add(
+                    connection,
+                    usage,
+                    {"job_id": job_id, "role": role},
+                    asdict(used),
+                    parameters=(parameters or {}).get(role),
+                )
 
     def has_used(self, job_id: str, role: str) -> bool:
         query = select(usage.c.calls).where(usage.c.job_id == job_id, usage.c.role == role)
@@ -41,6 +50,8 @@ class SpendingStore:
 
     def reserve(self, accounts: Sequence[Account], most: Usage) -> None:
         """Charge the most that some calls can cost to every account, or to none if that passes a cap."""
+        if not accounts:
+            return
         with self._database.writing() as connection:
             for account in accounts:
                 total = self._charge(connection, account, most)
@@ -52,6 +63,8 @@ class SpendingStore:
                         )
 
     def refund(self, accounts: Sequence[Account], unspent: Usage) -> None:
+        if not accounts:
+            return
         with self._database.writing() as connection:
             for account in accounts:
                 self._charge(connection, account, Usage() - unspent)
@@ -61,10 +74,17 @@ class SpendingStore:
         return self._add(connection, spending, {"account": account.id}, amounts)
 
     def _add(
-        self, connection: Connection, table: Table, key: dict[str, str], amounts: Mapping[str, float]
+        self,
+        connection: Connection,
+        table: Table,
+        key: dict[str, str],
+        amounts: Mapping[str, float],
+        **latest: Any,
     ) -> AnyRow:
-        statement = self._database.upsert(table).values(**key, **amounts)
-        sums = {name: table.c[name] + statement.excluded[name] for name in amounts}
+        statement = self._database.upsert(table).values(**key, **amounts, **latest)
+        sums = {name: table.c[name] + statement.excluded[name] for name in amounts} | {
+            name: statement.excluded[name] for name in latest
+        }
         return connection.execute(
             statement.on_conflict_do_update(index_elements=list(key), set_=sums).returning(table)
         ).one()

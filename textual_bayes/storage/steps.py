@@ -16,9 +16,12 @@ from textual_bayes.storage.tables import AnyRow, steps
 
 CURSOR_PATTERN = r"^[0-9]{1,9}\.[0-9]{1,9}$"
 
+Query = Select[*tuple[Any, ...]]
+
 _RECORD = TypeAdapter(Record)
 _PLACE = tuple_(steps.c.chain, steps.c.step)
-_SAMPLE = (steps.c.chain, steps.c.step, steps.c.prompts, steps.c.log_likelihood)
+_SAMPLE = (steps.c.chain, steps.c.step, steps.c.prompts, steps.c.log_likelihood, steps.c.length)
+_RECORDED = select(*_SAMPLE, steps.c.record).where(steps.c.record.is_not(None))
 _CHUNK_ROWS = 2000
 
 
@@ -29,13 +32,14 @@ class StepStore:
         self._database = database
 
     def samples(self, job_id: str, schedule: Schedule, limit: int, cursor: str | None = None) -> Page[Sample]:
-        past_warmup = steps.c.step - schedule.warmup
-        query = select(*_SAMPLE).where(past_warmup > 0, past_warmup % schedule.thin == 0)
-        rows, after = self._page(query, job_id, limit, cursor)
+        rows, after = self._page(_kept(schedule), job_id, limit, cursor)
         return Page(items=[Sample(**row._asdict()) for row in rows], next=after)
 
+    def all_samples(self, job_id: str, schedule: Schedule) -> Iterator[Sample]:
+        return (Sample(**row._asdict()) for row in self._all(_kept(schedule), job_id))
+
     def steps(self, job_id: str, schedule: Schedule, limit: int, cursor: str | None = None) -> Page[Step]:
-        rows, after = self._page(select(*_SAMPLE, steps.c.record), job_id, limit, cursor)
+        rows, after = self._page(_RECORDED, job_id, limit, cursor)
         return Page(
             items=[Step(**row._asdict(), warmup=row.step <= schedule.warmup) for row in rows], next=after
         )
@@ -54,18 +58,18 @@ class StepStore:
         return [found[place] for place in places]
 
     def replay(self, job_id: str, history: History) -> None:
-        for row in self._all(job_id):
+        for row in self._all(_RECORDED, job_id):
             record = _RECORD.validate_python(row.record)
             history.add(row.chain, row.step, row.prompts, row.log_likelihood, row.length, record)
 
-    def _all(self, job_id: str) -> Iterator[AnyRow]:
+    def _all(self, query: Query, job_id: str) -> Iterator[AnyRow]:
         cursor: str | None = "0.0"
         while cursor:
-            rows, cursor = self._page(select(steps), job_id, _CHUNK_ROWS, cursor)
+            rows, cursor = self._page(query, job_id, _CHUNK_ROWS, cursor)
             yield from rows
 
     def _page(
-        self, query: Select[*tuple[Any, ...]], job_id: str, limit: int, cursor: str | None
+        self, query: Query, job_id: str, limit: int, cursor: str | None
     ) -> tuple[Sequence[AnyRow], str | None]:
         query = query.where(steps.c.job_id == job_id).order_by(steps.c.chain, steps.c.step).limit(limit + 1)
         if cursor:
@@ -73,3 +77,8 @@ class StepStore:
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
         return rows[:limit], f"{rows[limit - 1].chain}.{rows[limit - 1].step}" if len(rows) > limit else None
+
+
+def _kept(schedule: Schedule) -> Query:
+    past_warmup = steps.c.step - schedule.warmup
+    return select(*_SAMPLE).where(past_warmup > 0, past_warmup % schedule.thin == 0)

@@ -66,6 +66,9 @@ jobs = Table(
     Column("diagnostics", Document),
     Column("error", Text),
     Column("inexact_reason", Text),
+    Column("estimate", Document),
+    Column("parent", Text),
+    Column("payer", Document),
     Column("idempotency_key", Text, unique=True),
     Column("request_digest", Text),
     Column("created_at", Double, nullable=False),
@@ -99,6 +102,7 @@ work = Table(
     Column("fence", BigInteger, nullable=False, default=0),
     # Nobody may claim the row before this: it is leased, or waiting out a fault.
     Column("free_at", Double, nullable=False, default=0),
+    # When a message was last sent for it, or 0 if one is owed.
     Column("woken_at", Double, nullable=False, default=0),
     # Claims since the last one that made progress or ended cleanly.
     Column("crashes", Integer, nullable=False, default=0),
@@ -116,7 +120,7 @@ steps = Table(
     Column("prompts", Document, nullable=False),
     Column("log_likelihood", Double, nullable=False),
     Column("length", Integer, nullable=False),
-    Column("record", Document, nullable=False),
+    Column("record", Document),  # An imported sample has none.
 )
 
 usage = Table(
@@ -128,6 +132,7 @@ usage = Table(
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
     Column("usd", Double, nullable=False),
+    Column("parameters", Document),
 )
 
 # What has been spent against each cap, counting the most that calls in flight can cost.
@@ -138,4 +143,8 @@ spending = Table(
     Column("calls", BigInteger, nullable=False),
     Column("tokens", BigInteger, nullable=False),
     Column("usd", Double, nullable=False),
+)
+
+timelines = Table(
+    "timelines", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False)
 )

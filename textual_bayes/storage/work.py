@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, case, func, insert, select, tuple_, update
 
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.sampler.state import Record, State
 from textual_bayes.schemas.replies import ACTIVE, Status
 from textual_bayes.storage.database import Database
-from textual_bayes.storage.lifecycle import end_job, lock_job, point_name
+from textual_bayes.storage.lifecycle import end_job, lock_job, open_work, point_name
 from textual_bayes.storage.records import STAGES, Unit
 from textual_bayes.storage.tables import jobs, now, steps, work
 from textual_bayes.text import storable
@@ -20,6 +20,9 @@ from textual_bayes.text import storable
 _STATE: TypeAdapter[State | None] = TypeAdapter(State | None)
 
 _HEALTHY = {"crashes": 0, "fault": None, "fault_since": None}
+
+_FREE = work.c.free_at <= now()
+_WAITING = and_(_FREE, work.c.woken_at > 0)
 
 _INSERT_STEP = insert(steps)
 _FENCED_UPDATE = update(work).where(
@@ -51,42 +54,32 @@ class WorkQueue:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def take_due(self, patience: float, job_ids: Collection[str] | None = None) -> list[Unit]:
-        """The units that need waking: unfinished, unleased, and not woken in the last `patience` seconds."""
+    def take_due(self, patience: float | None = None, job_ids: Collection[str] | None = None) -> list[Unit]:
+        """Mark as woken the open units that are owed a message, or have waited `patience` seconds."""
         key = (work.c.job_id, work.c.stage, work.c.part)
-        due = (
-            select(*key)
-            .join(jobs, and_(jobs.c.id == work.c.job_id, jobs.c.stage == work.c.stage))
-            .where(jobs.c.status.in_(ACTIVE), ~work.c.done, work.c.free_at <= now())
-            .where(work.c.woken_at <= now() - patience)
-            .with_for_update(of=work, skip_locked=True)
-            .correlate(None)
+        owed = work.c.woken_at == 0 if patience is None else work.c.woken_at <= now() - patience
+        due = open_work(*key, job_ids=job_ids).where(_FREE, owed).with_for_update(of=work, skip_locked=True)
+        statement = (
+            update(work).where(tuple_(*key).in_(due.correlate(None))).values(woken_at=now()).returning(*key)
         )
-        if job_ids is not None:
-            due = due.where(work.c.job_id.in_(job_ids))
-        statement = update(work).where(tuple_(*key).in_(due)).values(woken_at=now()).returning(*key)
         with self._database.writing() as connection:
             return sorted(Unit(*row) for row in connection.execute(statement))
 
-    def claim(self, unit: Unit, seconds: float) -> Lease | None:
-        """None if the unit is leased, finished or not due, as when a task is delivered twice."""
-        statement = (
-            update(work)
-            .where(_is(unit), ~work.c.done, work.c.free_at <= now())
-            .values(fence=work.c.fence + 1, free_at=now() + seconds, woken_at=0, crashes=work.c.crashes + 1)
-            .returning(work)
+    def claim(self, seconds: float, job_ids: Collection[str] | None = None) -> Lease | None:
+        """Lease a woken unit of the job with the fewest leases, so that no job can starve another."""
+        waiting_since = func.min(case((_WAITING, work.c.woken_at)))
+        neediest = (
+            open_work(work.c.job_id, job_ids=job_ids)
+            .group_by(work.c.job_id)
+            .having(waiting_since.is_not(None))
+            .order_by(func.count(case((~_FREE, 1))), waiting_since)
         )
-        with self._database.writing() as connection:
-            job = lock_job(connection, unit.job_id)
-            if job is None or job.status not in ACTIVE or job.stage != unit.stage:
-                return None
-            if (row := connection.execute(statement).first()) is None:
-                return None
-            if job.status == "queued":
-                connection.execute(update(jobs).where(jobs.c.id == unit.job_id).values(status="running"))
-        return Lease(
-            unit, row.fence, row.position, _STATE.validate_python(row.state), row.crashes - 1, row.fault
-        )
+        while True:
+            with self._database.writing() as connection:
+                if (job_id := connection.scalar(neediest.limit(1))) is None:
+                    return None
+                if lease := _claim_in(connection, job_id, seconds):  # Unless another worker was quicker.
+                    return lease
 
     def renew(self, lease: Lease, seconds: float) -> None:
         with self._database.writing() as connection:
@@ -161,6 +154,28 @@ class WorkQueue:
             lock_job(connection, lease.unit.job_id)
             _update(connection, lease, free_at=0)
             end_job(connection, lease.unit.job_id, status, error)
+
+
+def _claim_in(connection: Connection, job_id: str, seconds: float) -> Lease | None:
+    job = lock_job(connection, job_id)
+    if job is None or job.status not in ACTIVE:
+        return None
+    waiting = (work.c.job_id == job_id, work.c.stage == job.stage, ~work.c.done, _WAITING)
+    oldest = (
+        select(work.c.part).where(*waiting).order_by(work.c.woken_at, work.c.part).limit(1).correlate(None)
+    )
+    row = connection.execute(
+        update(work)
+        .where(*waiting, work.c.part == oldest.scalar_subquery())
+        .values(fence=work.c.fence + 1, free_at=now() + seconds, woken_at=0, crashes=work.c.crashes + 1)
+        .returning(work)
+    ).first()
+    if row is None:
+        return None
+    if job.status == "queued":
+        connection.execute(update(jobs).where(jobs.c.id == job_id).values(status="running"))
+    unit, state = Unit(job_id, row.stage, row.part), _STATE.validate_python(row.state)
+    return Lease(unit, row.fence, row.position, state, row.crashes - 1, row.fault)
 
 
 def _is(unit: Unit) -> ColumnElement[bool]:

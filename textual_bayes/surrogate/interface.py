@@ -7,10 +7,13 @@ from typing import Annotated, Literal, Protocol
 from pydantic import ConfigDict, Field
 
 from textual_bayes.chat import Chat
-from textual_bayes.errors import ModelError
+from textual_bayes.errors import ModelError, ModelRefused
 
 LOG_ZERO = -9999.0
 """Stands for log(0), so that no infinity or NaN reaches a ratio, JSON or the database."""
+
+UNSTATED_CONTEXT = 4096
+"""For a model that states no limit."""
 
 Stop = Literal["line", "turn"]
 """`turn` stops at the model's end-of-turn token; `line` there or at a token that holds a line break."""
@@ -95,3 +98,10 @@ def clamp_logprob(value: float | None) -> float:
     if value is None or not value > LOG_ZERO:
         return LOG_ZERO
     return min(value, 0.0)
+
+
+def check_room(info: SurrogateInfo, tokens: int) -> None:
+    if tokens > info.max_context:
+        raise ModelRefused(
+            f"the request needs {tokens:,} tokens, but the context of {info.model} holds {info.max_context:,}"
+        )

@@ -2,15 +2,15 @@
 
 import secrets
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
 from textual_bayes.chat import Chat, ChatRequest
 from textual_bayes.errors import InvalidInput, ModelError, NotFound
+from textual_bayes.settings import NamedKey
 from textual_bayes.surrogate.chat import LocalChat
 from textual_bayes.surrogate.interface import (
     Sampled,
@@ -59,8 +59,9 @@ class ChatBody(StrictModel):
     stream: Literal[False] = False
 
 
-def create_app(surrogate: Surrogate, keys: Sequence[str] = ()) -> FastAPI:
-    app = create_base_app("Textual Bayes surrogate", keys)
+def create_app(surrogate: Surrogate, key: SecretStr | None = None) -> FastAPI:
+    keys = {"surrogate": NamedKey(key=key)} if key else {}
+    app = create_base_app("Textual Bayes surrogate", keys, {"model": surrogate.info})
 
     @app.get("/v1/info")
     def info() -> SurrogateInfo:

@@ -1,17 +1,27 @@
-"""The application that both services start from."""
+"""The application that the API, the surrogate service and a worker's probes all start from."""
 
-import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
 from fastapi import FastAPI
+from prometheus_client.registry import Collector
 
 from textual_bayes._version import __version__
-from textual_bayes.web.guards import LimitBody, RequireKey
+from textual_bayes.settings import NamedKey
+from textual_bayes.web.access import Access
+from textual_bayes.web.limits import LimitBody
+from textual_bayes.web.probes import Checks, install_probes
 from textual_bayes.web.problems import MEDIA_TYPE, Problem, install_handlers
+from textual_bayes.web.tracing import Tracing
 
 
 def create_base_app(
-    title: str, keys: Sequence[str], limited_keys: Sequence[str] = (), limited_paths: Collection[str] = ()
+    title: str,
+    keys: Mapping[str, NamedKey],
+    checks: Checks,
+    *,
+    collector: Collector | None = None,
+    predict_paths: Collection[str] = (),
+    requests_per_minute: int | None = None,
 ) -> FastAPI:
     failure = {
         "description": "A problem document",
@@ -20,15 +30,13 @@ def create_base_app(
     app = FastAPI(
         title=title, version=__version__, redoc_url=None, responses={"4XX": failure, "5XX": failure}
     )
+    app.state.stopping = False
     install_handlers(app)
+    install_probes(app, checks, collector)
+    # The last to be added is the first to see a request.
     app.add_middleware(LimitBody)
-    if keys or limited_keys:
-        app.add_middleware(RequireKey, keys=keys, limited_keys=limited_keys, limited_paths=limited_paths)
-    app.state.instance = secrets.token_hex(8)
-
-    @app.get("/healthz", tags=["probes"])
-    async def healthz() -> dict[str, str]:
-        """The process is alive. `instance` tells it from another that has taken its port."""
-        return {"status": "ok", "instance": app.state.instance}
-
+    app.add_middleware(
+        Access, keys=keys, predict_paths=predict_paths, requests_per_minute=requests_per_minute
+    )
+    app.add_middleware(Tracing)
     return app

@@ -45,7 +45,11 @@ def install_handlers(app: FastAPI) -> None:
     @app.exception_handler(errors.TextualBayesError)
     async def known(request: Request, error: errors.TextualBayesError) -> JSONResponse:
         public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-        return problem(_STATUSES.get(public, 503), str(error), public)
+        # A 502 would be retried by most clients, ours included, but a refusal will only be repeated.
+        headers = (
+            {"X-Should-Retry": "false"} if public in (errors.ModelRefused, errors.BudgetExhausted) else None
+        )
+        return problem(_STATUSES.get(public, 503), str(error), public, headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -53,11 +57,8 @@ def install_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def routing(request: Request, error: HTTPException) -> JSONResponse:
-        return problem(error.status_code, error.detail, headers=error.headers)
-
-    @app.exception_handler(Exception)
-    async def unexpected(request: Request, error: Exception) -> JSONResponse:
-        return problem(500, "the server failed: its log has the cause")
+        code = errors.InvalidInput if error.status_code in (400, 413) else None
+        return problem(error.status_code, error.detail, code, error.headers)
 
 
 def _explain(error: RequestValidationError) -> str:

@@ -1,15 +1,17 @@
 """Listening on a port, and serving an application there."""
 
 import ipaddress
+import math
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.types import ASGIApp
+from fastapi import FastAPI
 
 from textual_bayes.errors import ConfigurationError
+from textual_bayes.settings import PREFIX
 
 GRACE_SECONDS = 5
 """How long requests in flight may take once the server is told to stop."""
@@ -20,7 +22,7 @@ def listen(host: str, port: int, missing_keys: str | None = None) -> socket.sock
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if missing_keys and not ipaddress.ip_address(address[0]).is_loopback:
-            raise ConfigurationError(f"refusing to listen on {host} without keys: set {missing_keys}")
+            raise ConfigurationError(f"refusing to listen on {host} without keys: set {PREFIX}{missing_keys}")
         listener = socket.create_server(address[:2], family=family, backlog=1024)
     except OSError as error:
         raise ConfigurationError(f"cannot listen on {host}:{port}: {error.strerror or error}") from error
@@ -37,10 +39,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
+def serving(app: FastAPI, listener: socket.socket, grace: float = GRACE_SECONDS) -> Iterator[str]:
     """Serve in a background thread, and give the URL. Early callers wait in the listener's backlog."""
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
+        app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=math.ceil(grace)
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
@@ -49,6 +51,6 @@ def serving(app: ASGIApp, listener: socket.socket) -> Iterator[str]:
     try:
         yield url
     finally:
-        server.should_exit = True
+        app.state.stopping = server.should_exit = True
         thread.join()
         listener.close()

@@ -1,52 +1,82 @@
-"""Waking workers through Celery. The sweeper covers a lost message, and leases a repeated one."""
+"""Waking workers through Celery.
+
+A message only says that there is work, and the database says which. So a lost message is made good by
+the sweeper, a repeated one finds nothing to claim, and the order of the queue starves no job.
+"""
 
 import logging
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from celery import Celery
-from kombu.exceptions import OperationalError
+from kombu.exceptions import KombuError
+from redis import RedisError
 
-from textual_bayes.storage.records import Unit
+from textual_bayes.errors import ConfigurationError, ServerError
 from textual_bayes.storage.work import WorkQueue
 
 logger = logging.getLogger(__name__)
 
 TASK = "textual_bayes.run_slice"
+LOST_SECONDS = 3
+"""A unit that was woken this long ago, while the queue is empty, has lost its message."""
+
+
+class BrokerUnavailable(ServerError):
+    """Work waits in the database until the broker is back."""
 
 
 class Broker:
     """Without a URL, the queue lives in this process's memory."""
 
-    def __init__(self, url: str | None, work: WorkQueue, patience: float) -> None:
+    def __init__(self, url: str | None, work: WorkQueue) -> None:
         self.app = _create_app(url)
         self._work = work
-        self._patience = patience
-        self.woken_jobs: set[str] | None = None
-        """If a set, it gathers the jobs woken from here, and sweeps keep to those."""
+        self.own_jobs: frozenset[str] | None = None
+        """If set, it gathers the jobs woken from here, and this process works on those alone."""
 
-    def wake_job(self, job_id: str) -> None:
-        if self.woken_jobs is not None:
-            self.woken_jobs.add(job_id)
-        self.publish(self._work.take_due(self._patience, [job_id]))
+    def wake_job(self, job_id: str, again: bool = False) -> None:
+        """`again`: also its units that were woken before, perhaps by a process that is gone."""
+        if self.own_jobs is not None:
+            self.own_jobs |= {job_id}
+        self.publish(len(self._work.take_due(0 if again else None, [job_id])))
 
-    def sweep(self, everything: bool = False) -> None:
-        """Queue whatever is unfinished and unleased. `everything`: also what should be queued already."""
-        jobs = None if self.woken_jobs is None else self.woken_jobs.copy()
-        self.publish(self._work.take_due(0 if everything else self._patience, jobs))
+    def sweep(self) -> None:
+        """Wake whatever is unfinished and unleased."""
+        patience = None if self.backlog() else LOST_SECONDS
+        self.publish(len(self._work.take_due(patience, self.own_jobs)))
 
-    def publish(self, units: Iterable[Unit]) -> None:
+    def publish(self, messages: int) -> None:
         try:
-            for unit in units:
-                self.app.send_task(TASK, list(unit), retry=False)
-        except (OperationalError, OSError) as error:
-            logger.warning("The broker is unavailable, so the work waits for a sweep: %s", error)
+            with _translating():
+                for _ in range(messages):
+                    self.app.send_task(TASK, retry=False)
+        except BrokerUnavailable as error:
+            logger.warning("The work waits for a sweep: %s", error)
+
+    def backlog(self) -> int:
+        """How many messages are waiting for a worker."""
+        with _translating(), self.app.pool.acquire(block=True) as connection:
+            return int(
+                connection.default_channel.queue_declare(self.app.conf.task_default_queue).message_count
+            )
 
     def close(self) -> None:
         self.app.close()
 
 
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except (KombuError, RedisError, OSError) as error:
+        raise BrokerUnavailable(f"the broker is unavailable: {error}") from None
+
+
 def _create_app(url: str | None) -> Celery:
+    if url and not url.startswith(("redis://", "rediss://")):
+        raise ConfigurationError("BROKER_URL must begin with redis:// or rediss://")
     app = Celery("textual_bayes", set_as_current=False)
     app.conf.update(
         broker_url=url or "memory://localhost",
@@ -55,13 +85,15 @@ def _create_app(url: str | None) -> Celery:
         # Together, these keep a worker from holding messages that it has no thread for.
         task_acks_late=True,
         worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
     )
     if url:
         # Without time-outs, a publish can hang for ever on a dead connection.
-        options = {"socket_timeout": 5, "socket_connect_timeout": 2, "max_retries": 0}
+        options = {"socket_timeout": 3, "socket_connect_timeout": 2, "max_retries": 0}
         app.conf.update(task_default_queue="textual-bayes", broker_transport_options=options)
     else:
         # In-memory queues are shared by every app in the process.

@@ -6,14 +6,14 @@ import time
 from contextlib import suppress
 
 from textual_bayes.errors import BudgetExhausted, Interrupted, ModelUnavailable, NotFound, TextualBayesError
+from textual_bayes.logs import add_to_log_context, log_context
 from textual_bayes.models import Models
 from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.caps import job_account, payer_accounts
 from textual_bayes.runtime.metering import Meter
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.records import Unit
-from textual_bayes.storage.spending import Account
 from textual_bayes.storage.work import Lease, LeaseLost
 from textual_bayes.workers.broker import Broker
 from textual_bayes.workers.stages import STAGE_WORK, Slice
@@ -34,21 +34,27 @@ class Runner:
         self._held: set[Lease] = set()
         self.stopping = threading.Event()
 
-    def run(self, unit: Unit) -> None:
-        """Safe to call for any unit at any time: without the lease, it does nothing."""
+    @property
+    def is_idle(self) -> bool:
+        return not self._held
+
+    def run(self) -> None:
+        """Claim a unit and work on it for a slice. With nothing to claim, do nothing."""
         if self.stopping.is_set():
             return
-        try:
-            if lease := self._storage.work.claim(unit, self._settings.lease_seconds):
-                self._held.add(lease)
-                try:
-                    self._work(lease)
-                finally:
-                    self._held.discard(lease)
-        except (LeaseLost, NotFound) as error:
-            logger.info("Dropped the step in flight: %s", error)
-        except DatabaseUnavailable as error:
-            logger.warning("Left %s %d of %s to the sweeper: %s", unit.stage, unit.part, unit.job_id, error)
+        with log_context():
+            try:
+                if lease := self._storage.work.claim(self._settings.lease_seconds, self._broker.own_jobs):
+                    add_to_log_context(**lease.unit._asdict())
+                    self._held.add(lease)
+                    try:
+                        self._work(lease)
+                    finally:
+                        self._held.discard(lease)
+            except (LeaseLost, NotFound) as error:
+                logger.info("Dropped the step in flight: %s", error)
+            except DatabaseUnavailable as error:
+                logger.warning("Left the work to the sweeper: %s", error)
 
     def renew_leases(self) -> None:
         for lease in self._held.copy():
@@ -73,12 +79,12 @@ class Runner:
         except ModelUnavailable as error:
             self._wait_out(slice_, error)
         except TextualBayesError as error:
-            logger.warning("Stopped %s: %s", lease.unit.job_id, error)
+            logger.warning("Stopped the job: %s", error)
             work.stop_job(
                 lease, "budget_exhausted" if isinstance(error, BudgetExhausted) else "failed", str(error)
             )
         except Exception as error:
-            logger.exception("A slice of %s crashed", lease.unit.job_id)
+            logger.exception("A slice crashed")
             fault = f"an internal error ({type(error).__name__}); the worker's log has the details"
             work.postpone(lease, self._settings.retry_seconds, fault, crashed=True)
         else:
@@ -86,7 +92,9 @@ class Runner:
 
     def _open(self, lease: Lease) -> Slice:
         job = self._storage.jobs.get(lease.unit.job_id)
-        meter = Meter(self._storage.spending, [Account(job.id, "the job's budget", job.config.budget)])
+        meter = Meter(
+            self._storage.spending, [job_account(job.id, job.config.budget), *payer_accounts(job.payer)]
+        )
         deadline = time.monotonic() + self._settings.slice_seconds
         return Slice(
             lease,
@@ -104,13 +112,14 @@ class Runner:
 
     def _pass_on(self, lease: Lease, finished: bool) -> None:
         if finished:
+            logger.info("Finished %s %d", lease.unit.stage, lease.unit.part)
             self._broker.wake_job(lease.unit.job_id)
         elif self.stopping.is_set():
             self._storage.work.release(lease, woken=False)
         else:
             # To the back of the queue, so that other jobs get their turn.
             self._storage.work.release(lease, woken=True)
-            self._broker.publish([lease.unit])
+            self._broker.publish(1)
 
     def _wait_out(self, slice_: Slice, error: ModelUnavailable) -> None:
         """A model that is down is no evidence about a prompt: the step is simply tried again."""
@@ -122,5 +131,5 @@ class Runner:
         if waited >= patience:
             work.stop_job(lease, "failed", str(error))
         else:
-            logger.warning("%s is waiting: %s", lease.unit.job_id, error)
+            logger.warning("Waiting: %s", error)
             work.postpone(lease, min(max(settings.retry_seconds, waited / 4), 15), str(error))

@@ -21,7 +21,8 @@ class Slice:
     is_over: Callable[[], bool]
 
     def record_usage(self) -> None:
-        self.storage.spending.record(self.job.id, self.assembly.meter.take())
+        meter = self.assembly.meter
+        self.storage.spending.record(self.job.id, meter.take(), meter.parameters)
 
     def finish(self, **results: object) -> bool:
         self.record_usage()  # First, so that a job which has ended shows all that it used.

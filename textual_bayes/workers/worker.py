@@ -2,13 +2,13 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from celery.worker import state as celery_state
 
+from textual_bayes.errors import ServerError
 from textual_bayes.settings import Settings
-from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.records import Stage, Unit
 from textual_bayes.workers.broker import TASK, Broker
 from textual_bayes.workers.runner import Runner
 
@@ -24,13 +24,12 @@ class Worker:
     def __init__(
         self, settings: Settings, broker: Broker, runner: Runner, concurrency: int = CONCURRENCY
     ) -> None:
-        self._broker = broker
         self._runner = runner
         self._stopped = threading.Event()
 
         @broker.app.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
-        def run_slice(job_id: str, stage: Stage, part: int) -> None:
-            runner.run(Unit(job_id, stage, part))
+        def run_slice() -> None:
+            runner.run()
 
         broker.app.set_default()  # Pool threads look up the current app.
         controller = broker.app.WorkController(
@@ -47,15 +46,17 @@ class Worker:
 
     def start(self) -> None:
         celery_state.should_stop = None
-        self._broker.sweep(everything=True)  # An in-memory queue died with the last process.
         for thread in (self._celery, *self._timers):
             thread.start()
 
-    def stop(self, abandon_calls: Callable[[], None]) -> None:
-        """Drop the steps in flight and hand their leases back, so that another worker goes on at once."""
+    def stop(self, abandon_calls: Callable[[], None], grace: float = 0) -> None:
+        """Give the steps in flight `grace` seconds, drop the rest, and hand every lease back."""
         self._runner.stopping.set()
-        abandon_calls()
         celery_state.should_stop = 0
+        deadline = time.monotonic() + grace
+        while not self._runner.is_idle and time.monotonic() < deadline:
+            time.sleep(0.05)
+        abandon_calls()
         self._celery.join()
         self._stopped.set()
         for timer in self._timers:
@@ -66,7 +67,7 @@ class Worker:
             while not self._stopped.wait(seconds):
                 try:
                     action()
-                except DatabaseUnavailable as error:
+                except ServerError as error:
                     logger.warning("%s", error)
                 except Exception:
                     logger.exception("%s failed", action.__name__)

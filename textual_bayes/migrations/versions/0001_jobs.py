@@ -1,4 +1,4 @@
-"""Jobs, their examples, leased work, steps and spending."""
+"""Jobs, their examples, leased work, steps, spending and rate limits."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -23,6 +23,9 @@ def upgrade() -> None:
         sa.Column("diagnostics", sa.JSON),
         sa.Column("error", sa.Text),
         sa.Column("inexact_reason", sa.Text),
+        sa.Column("estimate", sa.JSON),
+        sa.Column("parent", sa.Text),
+        sa.Column("payer", sa.JSON),
         sa.Column("idempotency_key", sa.Text),
         sa.Column("request_digest", sa.Text),
         sa.Column("created_at", sa.Double, nullable=False),
@@ -71,7 +74,7 @@ def upgrade() -> None:
         sa.Column("prompts", sa.JSON, nullable=False),
         sa.Column("log_likelihood", sa.Double, nullable=False),
         sa.Column("length", sa.Integer, nullable=False),
-        sa.Column("record", sa.JSON, nullable=False),
+        sa.Column("record", sa.JSON),
         sa.PrimaryKeyConstraint("job_id", "chain", "step", name="pk_steps"),
     )
     op.create_table(
@@ -82,6 +85,7 @@ def upgrade() -> None:
         sa.Column("input_tokens", sa.BigInteger, nullable=False),
         sa.Column("output_tokens", sa.BigInteger, nullable=False),
         sa.Column("usd", sa.Double, nullable=False),
+        sa.Column("parameters", sa.JSON),
         sa.PrimaryKeyConstraint("job_id", "role", name="pk_usage"),
     )
     op.create_table(
@@ -91,4 +95,10 @@ def upgrade() -> None:
         sa.Column("tokens", sa.BigInteger, nullable=False),
         sa.Column("usd", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("account", name="pk_spending"),
+    )
+    op.create_table(
+        "timelines",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("free_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_timelines"),
     )

@@ -12,16 +12,15 @@ from textual_bayes.surrogate.embedded.batching import Batcher, Routine
 from textual_bayes.surrogate.embedded.forward import Query, choose_forward
 from textual_bayes.surrogate.embedded.tokens import ChatTokenizer
 from textual_bayes.surrogate.interface import (
+    UNSTATED_CONTEXT,
     Sampled,
     SampleRequest,
     Scored,
     ScoreRequest,
     SurrogateInfo,
+    check_room,
     clamp_logprob,
 )
-
-UNSTATED_CONTEXT = 4096
-"""For architectures that state no limit."""
 
 
 class EmbeddedEngine:
@@ -86,11 +85,7 @@ class EmbeddedEngine:
         )
 
     def _check(self, ids: Sequence[int], room: int = 0) -> None:
-        if len(ids) + room > self._info.max_context:
-            raise ModelRefused(
-                f"the request needs {len(ids) + room:,} tokens, "
-                f"but the context of {self._info.model} holds {self._info.max_context:,}"
-            )
+        check_room(self._info, len(ids) + room)
         if max(ids) >= self._vocabulary:
             raise ModelRefused(f"token id {max(ids)} is outside the vocabulary of {self._vocabulary:,}")
 

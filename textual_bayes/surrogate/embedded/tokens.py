@@ -8,8 +8,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from textual_bayes.chat import Chat, Message
+from textual_bayes.chat import Chat, Message, fold_system_message
 from textual_bayes.errors import ModelRefused
+from textual_bayes.surrogate.controls import Controls
 from textual_bayes.surrogate.interface import Request, Stop
 
 # Some templates print today's date, which would change every probability at midnight.
@@ -26,18 +27,18 @@ class ChatTokenizer:
             lambda call: repr(FROZEN_DATE.strftime(call[2])), tokenizer.get_chat_template()
         )
         self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
-        controls = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-        self._controls = re.compile("|".join(map(re.escape, sorted(controls))) or "(?!)")
+        added = tokenizer.added_tokens_decoder.values()
+        self._controls = Controls(token.content for token in added if token.special)
         self._anchor = self._ids("\n")
         self._stop_ids = {"line": self._anchor[-1], "turn": self._find_end_of_turn()}
 
     def context(self, request: Request) -> list[int]:
-        chat = tuple(Message(message.role, self._defuse(message.content)) for message in request.messages)
-        return [*self._ids(self._render(chat) + self._defuse(request.prefill)), *request.prefix]
+        request = self._controls.defuse_request(request)
+        return [*self._ids(self._render(request.messages) + request.prefill), *request.prefix]
 
     def continuation(self, text: str, stop: Stop | None) -> list[int]:
         # SentencePiece puts a space before text that stands alone, so encode it after something.
-        text = self._defuse(text)
+        text = self._controls.defuse(text)
         ids, skip = self._ids("\n" + text), len(self._anchor)
         ids = ids[skip:] if ids[:skip] == self._anchor else self._ids(text)
         return [*ids, self._stop_ids[stop]] if stop else ids
@@ -55,10 +56,6 @@ class ChatTokenizer:
         vocabulary = sorted(self._tokenizer.get_vocab().items())
         return json.dumps([vocabulary, self._render(_PROBE), self._render(_PROBE[1:])]).encode()
 
-    def _defuse(self, text: str) -> str:
-        """Text that spells a control token stays text: a zero-width space breaks the match."""
-        return self._controls.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
-
     def _render(self, chat: Chat) -> str:
         try:
             rendered: str = self._tokenizer.apply_chat_template(
@@ -69,10 +66,9 @@ class ChatTokenizer:
                 chat_template=self._template,
             )
         except TemplateError as error:
-            if [message.role for message in chat[:2]] != ["system", "user"]:
+            if (folded := fold_system_message(chat)) is None:
                 raise ModelRefused(f"the model's chat template refuses these messages: {error}") from error
-            # Some templates have no system role.
-            return self._render((Message("user", f"{chat[0].content}\n\n{chat[1].content}"), *chat[2:]))
+            return self._render(folded)
         return rendered
 
     def _find_end_of_turn(self) -> int:

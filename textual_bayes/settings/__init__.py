@@ -17,6 +17,7 @@ from pydantic_settings import (
 )
 
 from textual_bayes.errors import ConfigurationError
+from textual_bayes.settings.providers import Dollars, Price, Provider, with_built_ins
 from textual_bayes.validation import StrictModel, describe_faults
 
 PREFIX = "TEXTUAL_BAYES_"
@@ -38,22 +39,12 @@ ApiKeys = Annotated[list[ApiKey], NoDecode, BeforeValidator(_split_commas)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class Provider(StrictModel):
-    """A server that speaks the OpenAI chat API."""
+class NamedKey(StrictModel):
+    """A bearer key. Logs and spending know it only by its name."""
 
-    base_url: HttpUrl
-    api_key_env: str | None = None
-    """The environment variable that holds its key."""
-    token_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    timeout_seconds: Seconds = 300
-    concurrency: Annotated[int, Field(ge=1)] = 64
-
-
-class Price(StrictModel):
-    """US dollars for a million tokens."""
-
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
+    key: ApiKey
+    predict_only: bool = False
+    daily_usd: Dollars | None = None
 
 
 class Settings(BaseSettings):
@@ -71,18 +62,25 @@ class Settings(BaseSettings):
     surrogate_model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     surrogate_device: str = "auto"
     surrogate_dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    vllm_url: HttpUrl | None = None
+    vllm_api_key: ApiKey | None = None
 
     api_keys: ApiKeys = []
     predict_keys: ApiKeys = []
+    keys: dict[str, NamedKey] = {}
+    daily_usd: Dollars | None = None
     surrogate_api_key: ApiKey | None = None
+    requests_per_minute: Annotated[int, Field(ge=1)] = 12_000
 
     lease_seconds: Seconds = 30
     slice_seconds: Seconds = 5
     outage_seconds: Seconds = 600
     retry_attempts: Annotated[int, Field(ge=1)] = 5
     retry_seconds: Seconds = 0.5
+    shutdown_seconds: Annotated[float, Field(ge=0)] = 20
+    log_format: Literal["auto", "json", "text"] = "auto"
 
-    providers: dict[str, Provider] = {}
+    providers: Annotated[dict[str, Provider], BeforeValidator(with_built_ins)] = {}
     prices: dict[str, Price] = {}
 
     @classmethod
@@ -95,6 +93,16 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, InitSettingsSource(settings_cls, _read_config())
+
+    @property
+    def all_keys(self) -> dict[str, NamedKey]:
+        """By name, those with full access first. The listed ones are named by their place in the list."""
+        listed = {
+            f"{kind}-{place}": NamedKey(key=key, predict_only=kind == "predict", daily_usd=self.daily_usd)
+            for kind, keys in (("api", self.api_keys), ("predict", self.predict_keys))
+            for place, key in enumerate(keys, start=1)
+        }
+        return dict(sorted((listed | self.keys).items(), key=lambda named: named[1].predict_only))
 
     @property
     def database(self) -> str:

@@ -1,0 +1,36 @@
+"""What routes take from a request, besides its body."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Request
+from pydantic import AfterValidator
+
+from textual_bayes.api.backend import Backend
+from textual_bayes.logs import add_to_log_context
+from textual_bayes.schemas.requests import JOB_ID
+from textual_bayes.storage.records import Payer
+from textual_bayes.validation import Text
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+CurrentBackend = Annotated[Backend, Depends(_backend)]
+
+
+async def _payer(request: Request, backend: CurrentBackend) -> Payer | None:
+    name = request.state.caller
+    return None if name is None else Payer(name, backend.settings.all_keys[name].daily_usd)
+
+
+def _logged(reference: str) -> str:
+    if JOB_ID.fullmatch(reference):
+        add_to_log_context(job_id=reference)
+    return reference
+
+
+CurrentPayer = Annotated[Payer | None, Depends(_payer)]
+Reference = Annotated[Text, AfterValidator(_logged), Path(description="A job's id or name")]
+JobId = Annotated[Text, AfterValidator(_logged), Path(description="A job's id")]

@@ -1,0 +1,19 @@
+"""`doctor`: check the settings, and everything that they point at."""
+
+from textual_bayes.cli import flags
+from textual_bayes.errors import TextualBayesError
+
+
+def doctor(as_json: flags.Json = False) -> None:
+    """Check the database, broker, surrogate and providers. It changes and spends nothing."""
+    from textual_bayes.checkup import check_everything
+    from textual_bayes.cli import display
+    from textual_bayes.settings import load_settings
+
+    findings = list(check_everything(load_settings()))
+    if as_json:
+        display.print_json(findings)
+    else:
+        display.print_table(("ok" if each.ok else "FAIL", each.name, each.detail) for each in findings)
+    if failed := [each.name for each in findings if not each.ok]:
+        raise TextualBayesError(f"not working: {', '.join(failed)}")

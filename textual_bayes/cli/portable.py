@@ -1,0 +1,61 @@
+"""`export` and `import`: move a posterior between installations."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from textual_bayes.cli import flags
+from textual_bayes.errors import InvalidInput
+
+
+def export(
+    job: Annotated[str, typer.Argument(help="A job's id or name.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file. By default it is printed.")
+    ] = None,
+    url: flags.Url = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+) -> None:
+    """Write a job's posterior as JSON, without its examples."""
+    from textual_bayes.cli.connection import connect
+
+    with connect(url) as connection:
+        document = json.dumps(connection.client.export_posterior(job))
+    if output is None:
+        print(document)
+        return
+    try:
+        with output.open("x", encoding="utf-8") as file:
+            print(document, file=file)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {output}: {error.strerror}") from error
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="A file from `export`.")],
+    name: Annotated[str | None, typer.Option(help="A name in place of the one in the file.")] = None,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Store an exported posterior as a succeeded job, which takes its name."""
+    from textual_bayes.cli import display
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.files.decoding import read_text
+
+    try:
+        document = json.loads(read_text(file))
+    except InvalidInput as error:
+        raise InvalidInput(f"{file.name}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{file.name}: not valid JSON ({error})") from None
+    if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
+        raise InvalidInput(f"{file.name}: not a posterior that `export` wrote")
+    document["config"] |= flags.given(name=name)
+    with connect(url) as connection:
+        job = connection.client.import_posterior(document)
+    if as_json:
+        display.print_json(job)
+    else:
+        display.say(f"Imported as {job.id}" + (f" ({job.name})" if job.name else ""))

@@ -1,0 +1,99 @@
+"""The operator's providers, by name."""
+
+import threading
+from collections import defaultdict
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from textual_bayes.errors import require
+from textual_bayes.providers.anthropic import VERSION, AnthropicChat
+from textual_bayes.providers.endpoint import Endpoint
+from textual_bayes.providers.hosted import HostedChat
+from textual_bayes.providers.openai import OpenAIChat
+from textual_bayes.providers.pacing import Book, Pacer
+from textual_bayes.providers.transport import Transport
+from textual_bayes.settings import Settings, key_from_environment
+from textual_bayes.settings.providers import BUILT_IN, Provider
+
+_KEY_HEADERS = {"openai": "Authorization", "anthropic": "x-api-key", "azure": "api-key"}
+
+
+class Directory:
+    def __init__(self, settings: Settings, transport: Transport, book: Book | None) -> None:
+        self.providers = settings.providers
+        self._settings = settings
+        self._transport = transport
+        self._book = book
+        self._endpoints: dict[str, Endpoint] = {}
+        self._refused: defaultdict[str, set[str]] = defaultdict(set)
+        self._lock = threading.Lock()
+
+    def fault(self, name: str) -> str | None:
+        """Why `PROVIDER/MODEL` cannot be called, if it cannot."""
+        provider, _, model = name.partition("/")
+        if provider in self.providers and model:
+            return None
+        if provider in BUILT_IN and model:
+            return f"{name!r} needs {BUILT_IN[provider].needs} to be set on the server"
+        known = ", ".join(sorted({*BUILT_IN, *self.providers}))
+        return f"unknown model {name!r}: use 'local', or PROVIDER/MODEL (the providers are {known})"
+
+    def chat(
+        self, name: str, max_output_tokens: int, temperature: float | None, effort: str | None
+    ) -> HostedChat:
+        provider_name, _, model = name.partition("/")
+        provider = self.providers[provider_name]
+        common = (
+            self._endpoint(provider_name),
+            model,
+            max_output_tokens,
+            temperature,
+            effort,
+            self._refused[name],
+        )
+        if provider.api == "anthropic":
+            return AnthropicChat(*common)
+        return OpenAIChat(*common, provider.token_limit_field, _path(provider, "chat/completions", model))
+
+    def ping(self, name: str) -> None:
+        """List the provider's models, which checks its address and key and costs nothing."""
+        endpoint, path = self._endpoint(name), _path(self.providers[name], "models")
+
+        async def call(path: str) -> Any:
+            return await endpoint.call_once(path, None, lambda reply: reply)
+
+        require(self._transport.map(call, [path]))
+
+    def _endpoint(self, name: str) -> Endpoint:
+        with self._lock:
+            if name not in self._endpoints:
+                self._endpoints[name] = self._open(name, self.providers[name])
+            return self._endpoints[name]
+
+    def _open(self, name: str, provider: Provider) -> Endpoint:
+        limits = (provider.requests_per_minute, provider.tokens_per_minute)
+        return Endpoint(
+            f"the provider {name!r}",
+            str(provider.base_url),
+            self._transport,
+            key_from_environment(provider.api_key_env) if provider.api_key_env else None,
+            timeout=provider.timeout_seconds,
+            attempts=self._settings.retry_attempts,
+            backoff=self._settings.retry_seconds,
+            concurrency=provider.concurrency,
+            key_header=_KEY_HEADERS[provider.api],
+            headers={"anthropic-version": VERSION} if provider.api == "anthropic" else {},
+            pacer=Pacer(name, self._book, *limits) if self._book and any(limits) else None,
+        )
+
+
+def _path(provider: Provider, route: str, model: str | None = None) -> str:
+    if provider.api == "anthropic":
+        return f"/v1/{route}"
+    if provider.api == "openai":
+        return f"/{route}"
+    if provider.api_version is None:
+        return f"/openai/v1/{route}"
+    # A request names the deployment, so it must not be able to climb out of this path.
+    deployment = f"deployments/{quote(model, safe='') if model.strip('.') else '-'}/" if model else ""
+    return f"/openai/{deployment}{route}?{urlencode({'api-version': provider.api_version})}"

@@ -1,0 +1,76 @@
+"""What a job will ask of hosted models, worked out without calling one.
+
+Calls are an upper estimate, as early rejection and invalid draws save some. Tokens are a guess.
+"""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from textual_bayes.models import Models
+from textual_bayes.sampler import tempering
+from textual_bayes.sampler.state import MoveName
+from textual_bayes.sampler.templates import QUOTED_CHARACTERS
+from textual_bayes.schemas.replies import Estimate
+from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.task import Example
+from textual_bayes.usage import Usage
+
+BYTES_A_TOKEN = 4
+INSTRUCTION_TOKENS = 60
+"""A prompt, with the answer format or the critic's template around it."""
+OUTPUT_TOKENS = {"answer": 150, "critic": 60}
+
+
+def estimate(
+    config: JobConfig, training: Sequence[Example], models: Models, more_steps: int | None = None
+) -> Estimate:
+    """`more_steps`: only so many further steps of chains that have already run."""
+    calls = _count_calls(config, len(training), more_steps)
+    row_tokens = fmean(len(example.question.text.encode()) for example in training) / BYTES_A_TOKEN
+    quoted = min(row_tokens, QUOTED_CHARACTERS / BYTES_A_TOKEN) + OUTPUT_TOKENS["answer"]
+    input_tokens = {
+        "answer": INSTRUCTION_TOKENS + row_tokens,
+        "critic": 2 * INSTRUCTION_TOKENS + min(config.sampler.feedback_examples, len(training)) * quoted,
+    }
+    usage, unpriced = {}, []
+    for role, count in calls.items():
+        model = config.models.by_role()[role]
+        if model.is_local or not count:
+            continue
+        each_output = min(OUTPUT_TOKENS[role], model.max_output_tokens or OUTPUT_TOKENS[role])
+        tokens = round(count * input_tokens[role]), round(count * each_output)
+        price = models.price(model)
+        usage[role] = Usage(round(count), *tokens, usd=price.of(*tokens) if price else 0.0)
+        unpriced += [] if price else [model.name]
+    total = sum(usage.values(), Usage())
+    return Estimate(
+        calls=total.calls,
+        tokens=total.tokens,
+        usd=None if unpriced else total.usd,
+        usage=usage,
+        warnings=config.budget.shortfalls(total.calls, total.tokens, total.usd),
+    )
+
+
+def _count_calls(config: JobConfig, rows: int, more_steps: int | None) -> dict[str, float]:
+    options = config.sampler
+    warmup, steps = (0, more_steps) if more_steps else (options.warmup, options.steps)
+    batch = min(rows, options.batch_size or rows)
+
+    # An exact step asks for feedback on the way back too.
+    reviews = warmup * (1 - _share(options.warmup_moves, "regrow")) + 2 * steps * (
+        1 - _share(options.moves, "regrow")
+    )
+    writes = warmup * _share(options.warmup_moves, "hosted") + steps * _share(options.moves, "hosted")
+    runs = options.chains * reviews * min(options.feedback_examples, rows)
+    if options.likelihood != "direct":
+        fits = (warmup + steps) * (2 if batch < rows else 1)
+        if not more_steps:
+            fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
+            runs += 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
+        runs += options.chains * fits * batch
+    return {"answer": runs, "critic": options.chains * (reviews + writes)}
+
+
+def _share(weights: Mapping[MoveName, float], move: MoveName) -> float:
+    return weights.get(move, 0) / sum(weights.values())

@@ -1,0 +1,31 @@
+"""A job's posterior as a document."""
+
+from textual_bayes.schemas.posterior import ChainSamples, Posterior
+from textual_bayes.storage import Storage
+from textual_bayes.task import SYSTEM
+
+
+def export_posterior(reference: str, storage: Storage) -> Posterior:
+    job = storage.jobs.get_succeeded(reference, "be exported")
+    assert job.plan is not None, "a job is planned before it samples"
+    view, options = storage.jobs.describe(job.id), job.config.sampler
+    distinct: dict[str, int] = {}
+    chains = [ChainSamples(prompt=[], log_likelihood=[], length=[]) for _ in range(options.chains)]
+    for sample in storage.steps.all_samples(job.id, options.schedule):
+        chain = chains[sample.chain]
+        chain.prompt.append(distinct.setdefault(sample.prompts[SYSTEM], len(distinct)))
+        chain.log_likelihood.append(sample.log_likelihood)
+        chain.length.append(sample.length)
+    return Posterior.model_construct(  # The limits on an import do not apply to what is already here.
+        format="textual-bayes-posterior",
+        version=1,
+        config=job.config,
+        surrogate=job.plan.surrogate,
+        beta=job.plan.beta,
+        prompt_style=job.plan.prompt_style,
+        max_prompt_tokens=job.plan.max_prompt_tokens,
+        inexact_reason=view.inexact_reason,
+        diagnostics=view.diagnostics,
+        prompts={SYSTEM: list(distinct)},
+        chains=chains,
+    )

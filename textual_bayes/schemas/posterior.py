@@ -1,0 +1,81 @@
+"""The portable form of a job's result. It holds no examples."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from textual_bayes.sampler.prior import PromptStyle
+from textual_bayes.sampler.report import Diagnostics
+from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.surrogate.interface import SurrogateInfo
+from textual_bayes.task import SYSTEM
+from textual_bayes.text import UNSTORABLE
+from textual_bayes.validation import FilledText, StrictModel, Text
+
+VERSION = 1
+MOST_TEXT = 256 * 2**20
+"""Characters in all samples together. A small file could otherwise repeat one huge prompt a million times."""
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class ChainSamples(StrictModel):
+    """One entry in each list for each of the chain's samples."""
+
+    prompt: Annotated[list[Count], Field(fail_fast=True)]
+    """Indices into the posterior's `prompts`."""
+    log_likelihood: Annotated[list[float], Field(fail_fast=True)]
+    length: Annotated[list[Count], Field(fail_fast=True)]
+
+
+class Posterior(StrictModel):
+    format: Literal["textual-bayes-posterior"]
+    version: Literal[1]
+    config: JobConfig
+    surrogate: SurrogateInfo
+    beta: Annotated[float, Field(gt=0)]
+    prompt_style: PromptStyle
+    max_prompt_tokens: Count
+    inexact_reason: Text | None
+    diagnostics: Diagnostics | None
+    prompts: dict[str, Annotated[list[FilledText], Field(fail_fast=True)]]
+    """By name, the texts of the distinct samples."""
+    chains: list[ChainSamples]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_version(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
+            raise ValueError(
+                f"this posterior is newer than version {VERSION}: upgrade textual-bayes to import it"
+            )
+        return data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        options = self.config.sampler
+        if self.prompts.keys() != {SYSTEM}:
+            raise ValueError(f"prompts: must hold {SYSTEM!r}, and nothing else")
+        if self.config.answer_type is None:
+            raise ValueError("config.answer_type: Field required")
+        if len(self.chains) != options.chains:
+            raise ValueError(f"chains: {len(self.chains)} are here, but config.sampler has {options.chains}")
+        texts, count = self.prompts[SYSTEM], len(options.schedule.samples)
+        for index, chain in enumerate(self.chains):
+            if {len(chain.prompt), len(chain.log_likelihood), len(chain.length)} != {count}:
+                raise ValueError(f"chains[{index}]: config.sampler calls for {count:,} samples in each list")
+            if max(chain.prompt) >= len(texts):
+                raise ValueError(f"chains[{index}].prompt: {max(chain.prompt)} is past the last prompt")
+        if sum(len(texts[prompt]) for chain in self.chains for prompt in chain.prompt) > MOST_TEXT:
+            raise ValueError(f"the samples hold more than the limit of {MOST_TEXT:,} characters")
+        if not _is_storable(self.model_dump(include={"surrogate", "diagnostics"})):
+            raise ValueError("surrogate or diagnostics holds a character that is not text")
+        return self
+
+
+def _is_storable(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_storable([*value, *value.values()])
+    if isinstance(value, list):
+        return all(map(_is_storable, value))
+    return not (isinstance(value, str) and UNSTORABLE.search(value))

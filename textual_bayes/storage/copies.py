@@ -1,0 +1,81 @@
+"""Jobs that start from finished work: an extension of a job, or an imported posterior."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from sqlalchemy import ColumnElement, Connection, Table, false, insert, literal, select
+
+from textual_bayes.errors import Conflict
+from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.jobs import Draft, job_row
+from textual_bayes.storage.lifecycle import lock_job, point_name
+from textual_bayes.storage.records import STAGES, Plan, StoredJob
+from textual_bayes.storage.tables import examples, jobs, now, steps, work
+
+
+class CopyStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def extend(self, parent: StoredJob, draft: Draft) -> str:
+        """A new job whose chains go on from where the parent's ended."""
+        row = job_row(draft) | {
+            "stage": "sample",
+            "plan": to_jsonable_python(parent.plan),
+            "parent": parent.id,
+        }
+        job_id = row["id"]
+        with self._database.writing() as connection:
+            if lock_job(connection, parent.id) is None:
+                raise Conflict(f"job {parent.id} has just been deleted")
+            connection.execute(insert(jobs).values(row))
+            _copy(connection, examples, parent.id, job_id)
+            _copy(connection, steps, parent.id, job_id)
+            _copy(
+                connection, work, parent.id, job_id, done=false(), free_at=literal(0.0), woken_at=literal(0.0)
+            )
+        return str(job_id)
+
+    def adopt(self, posterior: Posterior, draft: Draft) -> str:
+        """A succeeded job that has the posterior's samples, and no examples or chains."""
+        plan = Plan(
+            posterior.surrogate, posterior.prompt_style, posterior.max_prompt_tokens, posterior.beta, {}
+        )
+        results = to_jsonable_python({"plan": plan, "diagnostics": posterior.diagnostics})
+        row = job_row(draft) | results | {"status": "succeeded", "stage": STAGES[-1], "finished_at": now()}
+        with self._database.writing() as connection:
+            connection.execute(insert(jobs).values(row))
+            for chain_rows in _sample_rows(row["id"], posterior):
+                connection.execute(insert(steps), chain_rows)
+            if draft.config.name and draft.config.promote:
+                point_name(self._database, connection, draft.config.name, row["id"])
+        return str(row["id"])
+
+
+def _copy(
+    connection: Connection, table: Table, source: str, job_id: str, **changes: ColumnElement[Any]
+) -> None:
+    values = dict(table.c.items()) | {"job_id": literal(job_id), **changes}
+    connection.execute(
+        insert(table).from_select(list(values), select(*values.values()).where(table.c.job_id == source))
+    )
+
+
+def _sample_rows(job_id: str, posterior: Posterior) -> Iterator[list[dict[str, Any]]]:
+    kept = posterior.config.sampler.schedule.samples
+    for index, chain in enumerate(posterior.chains):
+        yield [
+            {
+                "job_id": job_id,
+                "chain": index,
+                "step": step,
+                "prompts": {name: texts[prompt] for name, texts in posterior.prompts.items()},
+                "log_likelihood": log_likelihood,
+                "length": length,
+            }
+            for step, prompt, log_likelihood, length in zip(
+                kept, chain.prompt, chain.log_likelihood, chain.length, strict=True
+            )
+        ]

@@ -1,0 +1,1 @@
+"""The surrogate on a vLLM server, reached over HTTP."""

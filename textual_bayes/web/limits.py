@@ -1,0 +1,70 @@
+"""Refusing a body that is too large or too intricate, as it arrives and before it is parsed."""
+
+import re
+
+import numpy as np
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from textual_bayes.errors import InvalidInput
+from textual_bayes.web.problems import problem
+
+BODY_BYTES = 32 * 2**20
+NESTING = 32
+CONTAINERS = 100_000
+"""Objects and arrays. Parsed, each takes a hundred times the memory of its two bytes."""
+VALUES = 3_000_000
+
+_TOO_LARGE = f"the body is larger than the limit of {BODY_BYTES // 2**20} MiB"
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+
+
+class JsonGauge:
+    """Measures JSON a chunk at a time, and keeps none of it."""
+
+    def __init__(self) -> None:
+        self._bytes = self._depth = self._containers = self._values = 0
+        self._in_string = False
+        self._backslash = b""
+
+    def feed(self, chunk: bytes) -> None:
+        self._bytes += len(chunk)
+        if self._bytes > BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        text = _ESCAPE.sub(b"", self._backslash + chunk)
+        self._backslash = b"\\" if text.endswith(b"\\") else b""
+        pieces = text.split(b'"')
+        structure = np.frombuffer(b"".join(pieces[self._in_string :: 2]), dtype=np.uint8)
+        self._in_string ^= len(pieces) % 2 == 0
+
+        opens, closes = np.isin(structure, list(b"[{")), np.isin(structure, list(b"]}"))
+        depths = self._depth + np.cumsum(opens.astype(int) - closes)
+        self._depth += int(opens.sum() - closes.sum())
+        self._containers += int(opens.sum())
+        self._values += int((structure == ord(",")).sum())
+        if depths.max(initial=0) > NESTING:
+            raise HTTPException(413, f"the body is nested deeper than the limit of {NESTING} levels")
+        if self._containers > CONTAINERS or self._values > VALUES:
+            raise HTTPException(
+                413, f"the body holds more than {CONTAINERS:,} objects and arrays, or {VALUES:,} values"
+            )
+
+
+class LimitBody:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and int(Headers(scope=scope).get("content-length", 0)) > BODY_BYTES:
+            await problem(413, _TOO_LARGE, InvalidInput)(scope, receive, send)
+            return
+        gauge = JsonGauge()
+
+        async def measuring() -> Message:
+            message = await receive()
+            if chunk := message.get("body"):
+                gauge.feed(chunk)
+            return message
+
+        await self._app(scope, measuring, send)

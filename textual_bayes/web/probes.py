@@ -1,0 +1,77 @@
+"""Liveness, readiness and metrics."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.registry import Collector
+from pydantic import BaseModel
+
+from textual_bayes.errors import TextualBayesError
+
+logger = logging.getLogger(__name__)
+
+Checks = Mapping[str, Callable[[], object]]
+"""By name. Each raises if what it checks is not working."""
+
+READY_SECONDS = 3
+
+
+class Readiness(BaseModel):
+    """Anyone may ask, so the reasons go only to the log."""
+
+    ready: bool
+    checks: dict[str, bool]
+
+
+class _Attempt(threading.Thread):
+    def __init__(self, name: str, check: Callable[[], object]) -> None:
+        super().__init__(name=name, daemon=True)
+        self._check = check
+        self.passed = False
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._check()
+            self.passed = True
+        except TextualBayesError as error:
+            logger.warning("Not ready: %s", error)
+
+
+def install_probes(app: FastAPI, checks: Checks, collector: Collector | None) -> None:
+    app.state.instance = secrets.token_hex(8)
+    attempts: dict[str, _Attempt] = {}
+    shared = CollectorRegistry()
+    if collector:
+        shared.register(collector)
+
+    @app.get("/healthz", tags=["probes"])
+    async def healthz() -> dict[str, str]:
+        """The process is alive. `instance` tells it from another that has taken its port."""
+        return {"status": "ok", "instance": app.state.instance}
+
+    @app.get("/readyz", tags=["probes"], responses={503: {"model": Readiness}})
+    def readyz(response: Response) -> Readiness:
+        """Everything that this process depends on answers."""
+        deadline = time.monotonic() + READY_SECONDS
+        for name, check in checks.items():
+            if name not in attempts or not attempts[name].is_alive():  # A check that hangs must not pile up.
+                attempts[name] = _Attempt(name, check)
+        current = dict(attempts)
+        for attempt in current.values():
+            attempt.join(max(0, deadline - time.monotonic()))
+        results = {name: attempt.passed for name, attempt in current.items()}
+        response.status_code = 200 if all(results.values()) else 503
+        return Readiness(ready=all(results.values()), checks=results)
+
+    @app.get(
+        "/metrics", tags=["probes"], response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+    )
+    def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest() + generate_latest(shared), media_type=CONTENT_TYPE_LATEST)
