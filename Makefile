@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format install
+.PHONY: demo test test-vllm lint format install
 
 demo: install
 	$(BIN)/textual-bayes demo
 
 test: lint
-	$(BIN)/pytest
+	scripts/install-servers.sh
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# make test-vllm VLLM_URL=http://127.0.0.1:8000, with VLLM_API_KEY if the server has one.
+test-vllm: .venv/.dev
+	$(BIN)/pytest -m vllm -s tests/surrogate
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.daemons import Postgres, Redis
 from textual_bayes.providers.transport import Transport
 
 
@@ -11,7 +12,7 @@ def _clean_environment(tmp_path_factory):
     """No test may read a developer's settings, spend their keys or touch their jobs."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("TEXTUAL_BAYES_", "OPENAI_", "ANTHROPIC_")):
+            if name.startswith(("TEXTUAL_BAYES_", "OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_")):
                 patch.delenv(name)
         patch.setenv("TEXTUAL_BAYES_HOME", str(tmp_path_factory.mktemp("home")))
         yield
@@ -21,3 +22,15 @@ def _clean_environment(tmp_path_factory):
 def transport():
     with closing(Transport()) as transport:
         yield transport
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with closing(Redis()) as server:
+        yield server

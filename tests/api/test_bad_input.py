@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import world
 from tests.support.core import Spy
-from textual_bayes.web.guards import BODY_BYTES
+from textual_bayes.web.limits import BODY_BYTES
 
 ROW = {"input": "q0", "target": "yes"}
 JSON = {"Content-Type": "application/json"}
@@ -65,7 +65,7 @@ def test_a_bad_job_is_refused_and_not_stored(service, change, detail):
         ('{"constraints": ', JSON, 422, "not valid JSON: Expecting value at character 16"),
         ("[]", JSON, 422, "must be a JSON object"),
         ("{}", {"Content-Type": "text/plain"}, 422, "Content-Type: application/json"),
-        ("[" * 100_000, JSON, 400, "error parsing the body"),
+        ("[" * 100_000, JSON, 413, "nested deeper than the limit of 32"),
     ],
     ids=["broken", "array", "not JSON", "nested"],
 )

@@ -39,6 +39,7 @@ def test_a_prediction_has_the_contracts_fields(service, job):
         "usage": {
             "answer": {"calls": 10, "input_tokens": 200, "output_tokens": 50, "usd": pytest.approx(4e-4)}
         },
+        "parameters": {"answer": {}},
         "warnings": [],
     }
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import world
 from tests.support.processes import background, environment, run
-from tests.support.servers import completion, dead_url, fake_server, surrogate_server, world_provider
+from tests.support.servers import completion, dead_url, failure, fake_server, surrogate_server, world_provider
 from tests.support.service import scripted_service
 from tests.support.waiting import until
 from textual_bayes import Client
@@ -187,3 +187,37 @@ def test_a_models_text_is_printed_as_text(env, examples, provider):
     provider.respond = lambda call: completion("Answer: [/bold] :smile: \x1b[2J x")
 
     assert run("predict", "t", "q0", env=env).stdout.startswith("[/bold] :smile: \ufffd[2J x")
+
+
+def test_estimate_extend_export_and_import(env, examples, provider, tmp_path):
+    estimate = run("fit", examples, *ONE_CHAIN, "--estimate", "--max-calls", "5", env=env)
+    assert (provider.calls, "up to 120 hosted calls" in estimate.stdout) == ([], True)
+    assert "budget.max_calls is 5" in estimate.stderr
+
+    job = json.loads(run("fit", examples, *ONE_CHAIN, "--name", "words", "--json", env=env).stdout)
+    assert "25 of 25 steps" in run("jobs", "extend", job["id"], "--steps", "5", env=env).stdout
+    run("export", "words", "--output", tmp_path / "words.json", env=env)
+    elsewhere = env | {"TEXTUAL_BAYES_HOME": str(tmp_path / "elsewhere")}
+    imported = json.loads(
+        run("import", tmp_path / "words.json", "--name", "copy", "--json", env=elsewhere).stdout
+    )
+
+    assert (imported["name"], imported["progress"]["done"]) == ("copy", 25)
+    assert job["parameters"]["critic"] == {"max_completion_tokens": 4096}
+
+
+def test_doctor_names_each_thing_that_is_broken(env, provider):
+    provider.respond = lambda call: failure(401, f"Incorrect API key: {KEY}")
+
+    with dead_url() as url:
+        address = url.removeprefix("http://")
+        broken = {
+            "TEXTUAL_BAYES_DATABASE_URL": f"postgresql://me:not-for-logs@{address}/db",
+            "TEXTUAL_BAYES_BROKER_URL": f"redis://:not-for-logs@{address}",
+        }
+        result = run("doctor", env=env | broken, status=1)
+
+    assert result.stderr == "error: not working: database, broker, workers, provider openai\n"
+    assert "world, with a context of 4,000 tokens" in result.stdout
+    assert "not-for-logs" not in result.stdout
+    assert [call.path for call in provider.calls] == ["/models"]

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from pydantic import SecretStr
+
 from tests.support import world
 from textual_bayes.chat import Message
 from textual_bayes.surrogate.service import create_app
@@ -103,9 +105,11 @@ def world_provider(call):
     return completion(world.chat_reply(messages, call.body["seed"]))
 
 
-def surrogate_server(surrogate=None, keys=(), port=0):
+def surrogate_server(surrogate=None, key=None, port=0):
     """The real surrogate service, around a scripted model. It gives its URL."""
-    return serving(create_app(surrogate or world.WorldSurrogate(), keys), listen("127.0.0.1", port))
+    return serving(
+        create_app(surrogate or world.WorldSurrogate(), key and SecretStr(key)), listen("127.0.0.1", port)
+    )
 
 
 @contextmanager

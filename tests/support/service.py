@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import httpx
 
@@ -18,10 +19,8 @@ from textual_bayes.web.server import listen, serving
 class ScriptedModels(Models):
     """Skips HTTP, which makes long chains quick."""
 
-    def __init__(self, settings, surrogate=None, chat=None):
-        # Never called: it only makes `openai/...` a known name.
-        known = Settings(providers={"openai": {"base_url": "http://127.0.0.1"}}).providers
-        super().__init__(settings.model_copy(update={"providers": known}))
+    def __init__(self, settings, book=None, surrogate=None, chat=None):
+        super().__init__(settings, book)
         self.scripted_surrogate = surrogate or WorldSurrogate()
         self.scripted_chat = chat or WorldChat()
 
@@ -47,10 +46,10 @@ class Service:
 
 
 @contextmanager
-def start_service(settings, models=None, worker=True):
+def start_service(settings, open_models=Models, worker=True, **worker_options):
     with (
-        open_backend(settings, models) as backend,
-        working(backend) if worker else nullcontext(),
+        open_backend(settings, open_models) as backend,
+        working(backend, **worker_options) if worker else nullcontext(),
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
         Client(url) as client,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
@@ -59,7 +58,11 @@ def start_service(settings, models=None, worker=True):
 
 
 @contextmanager
-def scripted_service(home, worker=True, surrogate=None, chat=None, **settings):
-    settings = Settings(home=home, **{"retry_seconds": 0.01, **settings})
-    with start_service(settings, ScriptedModels(settings, surrogate, chat), worker) as service:
+def scripted_service(home, worker=True, concurrency=32, chat=None, **settings):
+    # The provider is never called: it only makes `openai/...` a known name.
+    usual = {"retry_seconds": 0.01, "providers": {"openai": {"base_url": "http://127.0.0.1"}}}
+    models = partial(ScriptedModels, chat=chat)
+    with start_service(
+        Settings(home=home, **usual | settings), models, worker, concurrency=concurrency
+    ) as service:
         yield service

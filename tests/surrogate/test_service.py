@@ -17,7 +17,7 @@ MESSAGES = [vars(CHAT[0])]
 
 @pytest.fixture(scope="module")
 def url(engine):
-    with surrogate_server(engine, keys=["secret"]) as url:
+    with surrogate_server(engine, key="secret") as url:
         yield url
 
 

@@ -1,0 +1,84 @@
+"""Estimates before a job, and daily caps across jobs."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.api.conftest import PRICES
+from tests.support import world
+from tests.support.core import Spy
+from tests.support.service import scripted_service
+from textual_bayes import Client
+from textual_bayes.errors import BudgetExhausted, InvalidInput
+from textual_bayes.runtime import caps
+
+LONG = world.job(steps=5000, moves={"guided": 1})
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        {},
+        {"likelihood": "graded"},
+        {"likelihood": "reasoned", "beta": 1, "warmup": 0, "moves": {"rewrite": 1}},
+        {"likelihood": "graded", "batch_size": 2, "moves": {"hosted": 1, "regrow": 1}},
+    ],
+)
+def test_an_estimate_spends_nothing_and_is_a_little_above_the_real_calls(service, sampler):
+    body = world.job(**{"chains": 4, "warmup": 20, "steps": 60} | sampler)
+    service.backend.models.scripted_chat = chat = Spy(world.WorldChat())
+
+    estimate = service.client.estimate(**body)
+    assert (chat.requests, list(service.client.jobs())) == ([], [])
+    job = service.run(body)
+
+    assert job.estimate == estimate
+    assert 0.5 * estimate.calls < len(chat.requests) <= estimate.calls
+    assert estimate.usd == pytest.approx(sum(used.usd for used in estimate.usage.values())) != 0
+
+
+def test_an_estimate_warns_of_a_small_budget_and_does_not_guess_a_price(service):
+    unpriced = service.client.estimate(
+        **LONG | {"models": {"answer": "openai/new"}, "budget": {"max_calls": 10}}
+    )
+    local = service.client.estimate(**LONG | {"models": {}, "budget": {"max_calls": 10}})
+
+    assert (unpriced.usd, len(unpriced.warnings)) == (None, 1)
+    assert (local.calls, local.usd, local.warnings) == (0, 0, [])
+
+
+def dollars(*jobs):
+    return sum(used.usd for job in jobs for used in job.usage.values())
+
+
+def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp_path, monkeypatch):
+    keys = {"team": {"key": "capped", "daily_usd": 0.3}, "admin": {"key": "free"}}
+    with (
+        scripted_service(tmp_path, prices=PRICES, keys=keys) as service,
+        Client(service.url, "capped") as team,
+        Client(service.url, "free") as admin,
+    ):
+        ready = admin.wait(admin.fit(**world.job()).id)
+        jobs = [team.wait(job.id) for job in [team.fit(**LONG), team.fit(**LONG)]]
+
+        assert all("today's cap of the key 'team'" in job.error for job in jobs)
+        assert 0 < dollars(*jobs) <= 0.3
+        with pytest.raises(BudgetExhausted):
+            team.predict(ready.id, "q0", samples=20)
+        with pytest.raises(InvalidInput, match="no price in the settings, which this key's daily cap needs"):
+            team.fit(**LONG | {"models": {"answer": "openai/new"}})
+        assert admin.predict(ready.id, "q0", samples=20).samples.used == 20
+
+        monkeypatch.setattr(
+            caps, "datetime", type("Tomorrow", (), {"now": lambda zone: datetime(2999, 1, 1, tzinfo=UTC)})
+        )
+        assert team.predict(ready.id, "q0").samples.used == 10
+
+
+def test_a_providers_daily_cap_holds_whoever_calls(tmp_path):
+    providers = {"openai": {"base_url": "http://127.0.0.1", "daily_usd": 0.3}}
+    with scripted_service(tmp_path, prices=PRICES, providers=providers) as service:
+        job = service.run(LONG)
+
+    assert (job.status, "today's cap of the provider 'openai'" in job.error) == ("budget_exhausted", True)
+    assert 0 < dollars(job) <= 0.3

@@ -1,0 +1,47 @@
+"""Caps and rate limits, which many processes share through the database."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import pytest
+
+from textual_bayes.errors import BudgetExhausted
+from textual_bayes.schemas.options import Budget
+from textual_bayes.storage.spending import Account
+from textual_bayes.usage import Usage
+
+JOB = Account("job", "the job's budget", Budget(max_calls=100))
+KEY = Account("key", "the key's cap", Budget(max_usd=1))
+
+
+def test_a_cap_holds_under_concurrency(storage):
+    def spend(_):
+        try:
+            storage.spending.reserve([JOB], Usage(calls=7))
+        except BudgetExhausted:
+            return 0
+        return 7
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(spend, range(40))) == 98
+
+
+def test_a_refusal_by_one_account_charges_none_and_a_refund_makes_room(storage):
+    storage.spending.reserve([JOB, KEY], Usage(calls=10, usd=0.75))
+
+    with pytest.raises(BudgetExhausted, match="the key's cap"):
+        storage.spending.reserve([JOB, KEY], Usage(calls=90, usd=0.5))
+    storage.spending.refund([JOB, KEY], Usage(usd=0.25))
+    storage.spending.reserve([JOB, KEY], Usage(calls=90, usd=0.5))
+
+    with pytest.raises(BudgetExhausted, match="max_calls = 100"):
+        storage.spending.reserve([JOB], Usage(calls=1))
+
+
+def test_bookings_on_a_timeline_never_overlap(storage):
+    with ThreadPoolExecutor(8) as pool:
+        starts = sorted(pool.map(lambda _: storage.pacing.book("provider", 1000), range(16)))
+
+    assert starts[0] < 1
+    assert all(later - earlier == pytest.approx(1000, abs=100) for earlier, later in pairwise(starts))
+    assert storage.pacing.book("another", 1000) < 1
