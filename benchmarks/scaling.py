@@ -8,19 +8,20 @@ are the service's own. Peak memory is read from /proc, which needs Linux.
 
 import json
 import re
+import socket
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-
-import httpx
+from urllib.parse import urlsplit
 
 from tests.support import world
 from tests.support.processes import background, environment
 from tests.support.servers import fake_server, surrogate_server, world_provider
 from textual_bayes import Client
 
-JSON = {"Content-Type": "application/json"}
+JSON = "Content-Type: application/json"
 
 
 def main():
@@ -78,10 +79,18 @@ def past_the_limits():
 
 def refuse(settings, name, body):
     with fresh_server(settings) as server:
+        address = urlsplit(server.url)
+        head = f"POST /jobs HTTP/1.1\r\nHost: x\r\n{JSON}\r\nContent-Length: {len(body)}\r\n\r\n"
         before, start = peak_megabytes(server), time.monotonic()
-        response = httpx.post(f"{server.url}/jobs", content=body, headers=JSON, timeout=60)
-        seconds, grown = time.monotonic() - start, peak_megabytes(server) - before
-    print(f"{name} ({len(body) / 1e6:.1f} MB): {response.status_code} in {seconds:.2f} s, +{grown:.0f} MB")
+        with (
+            socket.create_connection((address.hostname, address.port)) as connection,
+            ThreadPoolExecutor() as pool,
+        ):
+            # The clock stops at the reply, which can come long before the upload ends.
+            pool.submit(lambda: (connection.sendall(head.encode()), connection.sendall(body)))
+            status, seconds = connection.recv(12).decode()[-3:], time.monotonic() - start
+        grown = peak_megabytes(server) - before
+    print(f"{name} ({len(body) / 1e6:.1f} MB): {status} in {seconds:.2f} s, +{grown:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,17 @@ def test_columns_can_be_named(read):
     assert examples == [{"input": "Why?", "context": "A passage.", "target": "So."}]
 
 
+def test_a_stray_quote_in_tsv_is_text(read):
+    examples = read("a.tsv", 'input\ttarget\n"Great film\ta\n"Quoted ""well"""\tb\nIt ends"\tc\n')
+
+    assert [example["input"] for example in examples] == ['"Great film', 'Quoted "well"', 'It ends"']
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(read):
+    with pytest.raises(InvalidInput, match="no column for the input among 'message', 'kind'"):
+        read("a.csv", "message,kind\nWhere is it?,question\nLove it,praise\n", labelled=False)
+
+
 def test_inputs_alone(read):
     assert read("a.txt", "One, two\n\nThree\n", labelled=False) == [{"input": "One, two"}, {"input": "Three"}]
 

@@ -100,10 +100,10 @@ def test_a_bad_address_is_explained(service, method, path, status, detail):
     assert detail in detail_of(service.http.request(method, path), status)
 
 
-@pytest.mark.parametrize("words", [25_000, 3_985], ids=["alone", "with a prompt"])
+@pytest.mark.parametrize("words", [25_000, 3_500], ids=["alone", "with its reasoning"])
 def test_an_example_longer_than_the_context_is_named_before_money_is_spent(service, words):
     service.backend.models.scripted_chat = chat = Spy(world.WorldChat())
-    fits = {"input": "q1", "context": "word " * 3000, "target": "no"}
+    fits = {"input": "q1", "context": "word " * 2000, "target": "no"}
 
     job = service.run(
         world.job(likelihood="reasoned") | {"examples": [ROW, fits, ROW | {"context": "w " * words}]}

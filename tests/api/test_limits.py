@@ -10,13 +10,13 @@ from starlette.exceptions import HTTPException
 from tests.support import world
 from tests.support.service import scripted_service
 from textual_bayes.errors import InvalidInput
-from textual_bayes.web.limits import CONTAINERS, NESTING, JsonGauge
+from textual_bayes.web.limits import NESTING, OBJECTS, JsonGauge
 
 
 @pytest.mark.parametrize(
     ("length", "start", "status"),
-    [(10**10, b"", 413), (10**7, b"[" * 33, 413), (10**7, b"[" + b"{}," * CONTAINERS, 413)],
-    ids=["size", "nesting", "containers"],
+    [(10**10, b"", 413), (10**7, b"[" * 33, 413), (10**7, b"[" + b"{}," * (OBJECTS + 1), 413)],
+    ids=["size", "nesting", "objects"],
 )
 def test_a_body_past_a_limit_is_refused_before_it_has_been_sent(service, length, start, status):
     address = urlsplit(service.url)

@@ -72,6 +72,8 @@ def test_failed_calls_are_reported_and_are_not_votes(service, job):
 
     assert (prediction.agreement, prediction.samples.used, prediction.samples.failed) == (1, 9, 1)
     assert prediction.warnings == ["a call failed: timed out"]
+    assert not prediction.abstain
+    assert ask(service, "Answer: yes", *[ModelUnavailable("timed out")] * 9).abstain
 
 
 @pytest.mark.parametrize("error", [ModelUnavailable("cannot reach it"), ModelRefused("no credit")])

@@ -8,6 +8,7 @@ from textual_bayes.task import Task
 
 NUMBER, TEXT = Task("number"), Task("text")
 LETTERS = Task("choice", ("A", "B", "C"))
+YES_NO, STARS = Task("choice", ("yes", "no")), Task("choice", tuple("12345"))
 RATINGS = Task("choice", ("good", "very good", "bad"))
 
 
@@ -46,6 +47,39 @@ RATINGS = Task("choice", ("good", "very good", "bad"))
         (RATINGS, "On balance it is very good", "very good"),
         (RATINGS, "Answer: not good", None),
         (RATINGS, "Answer: goodness knows", None),
+        (RATINGS, "I cannot say that it is good.", None),
+        (RATINGS, "Answer: mixed (slightly good)", None),
+        (RATINGS, "Answer: good, bad", None),
+        (RATINGS, "Answer: Good\n\nWhy this answer: nothing bad is said", "good"),
+        (LETTERS, "Answer: B. Vitamin C", "B"),
+        (LETTERS, "Answer: (A) Vitamin C", "A"),
+        (LETTERS, "Answer: A since B fails", "A"),
+        (LETTERS, "Answer: E. Vitamin C", None),
+        (YES_NO, "Answer: Yes, there is no doubt", "yes"),
+        (YES_NO, "Answer: no idea", None),
+        (YES_NO, "I'm sorry, I have no information about that.", None),
+        (Task("choice", ("满意", "一般")), "Answer: 不满意", None),
+        (STARS, "Answer: 4/5", "4"),
+        (STARS, "Answer: 3.7", None),
+        (STARS, "Answer: 0 out of 5", None),
+        (TEXT, "Answer: I don’t know.", None),
+        (TEXT, "I'm sorry, I can't help with that.", None),
+        (TEXT, "Answer: I Can't Get Started", "I Can't Get Started"),
+        (TEXT, "Paris.", "Paris"),
+        (TEXT, "Paris.\n\nLet me know if you need more!", None),
+        (TEXT, "Answer: Paris\n\nConfidence in this answer: high", "Paris"),
+        (TEXT, "Answer: Lyon. No, wait. Answer: Paris", "Paris"),
+        (TEXT, "Answer:\n\\[\nx+1\n\\]", "x+1"),
+        (TEXT, "Answer:\n```sh\nls -l\n```", "ls -l"),
+        (TEXT, "Answer: \\(\\frac{1}{2}\\)", "\\frac{1}{2}"),
+        (NUMBER, "I can't solve problem 3.", None),
+        (NUMBER, "Answer: –5", "-5"),
+        (NUMBER, "Answer: -€5", "-5"),
+        (NUMBER, "Answer: 1{,}234", "1234"),
+        (NUMBER, "Answer: 18 (with x = 3)", "18"),
+        (NUMBER, "Answer: \\sqrt{2}", None),
+        (NUMBER, "Answer: 1.5 million", None),
+        (NUMBER, "Answer: 3½", None),
     ],
 )
 def test_reading(task, reply, answer):

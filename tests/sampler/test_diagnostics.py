@@ -11,7 +11,7 @@ from textual_bayes.sampler.state import Record, Trial
 from textual_bayes.task import Example, Question
 
 
-def diagnose_chains(*chains, trials=(), examples=(), text="prompt {}"):
+def diagnose_chains(*chains, trials=(), examples=(), text="prompt {}", plateaus=None):
     """Each chain is a list of numbers, which stand for its prompt, its log-likelihood and its length."""
     history = History(Schedule(0, len(chains[0])), examples)
     for chain, values in enumerate(chains):
@@ -19,7 +19,14 @@ def diagnose_chains(*chains, trials=(), examples=(), text="prompt {}"):
             outcome = "accepted" if step > 1 and value != values[step - 2] else "rejected"
             seen = trials if (chain, step) == (0, 1) else ()
             record = Record(move="regrow", name="system", proposal="", outcome=outcome, trials=seen)
-            history.add(chain, step, {"system": text.format(value)}, -value, value, record)
+            history.add(
+                chain,
+                step,
+                {"system": text.format(value)},
+                plateaus[chain] if plateaus else -value,
+                value,
+                record,
+            )
     diagnostics = diagnose(history, relies_on_surrogate=bool(trials))
     json.dumps(to_jsonable_python(diagnostics), allow_nan=False)
     return diagnostics
@@ -56,6 +63,23 @@ def test_chains_that_reject_everything_are_stuck_not_perfect(second):
     assert (diagnostics.acceptance["regrow"].proposed, diagnostics.acceptance["regrow"].rate) == (100, 0)
 
 
+def test_chains_on_different_plateaus_have_not_converged():
+    diagnostics = diagnose_chains(independent(0), independent(1), plateaus=[-5, -25])
+
+    assert (diagnostics.verdict, diagnostics.r_hat["log_likelihood"]) == ("unconverged", None)
+
+
+def test_a_likelihood_that_tells_no_prompts_apart_is_named():
+    assert (
+        "the examples taught nothing"
+        in diagnose_chains(independent(0), independent(1), plateaus=[-5, -5]).summary
+    )
+
+
+def test_the_ess_is_at_most_the_states_visited():
+    assert diagnose_chains([1] * 7 + [2], [5] * 8, [9] * 4 + [8] * 4).ess["length"] <= 5
+
+
 def test_one_frozen_chain_is_named():
     assert "1 of 2 chains never moved" in diagnose_chains(independent(0), [15] * 200).summary
 
@@ -82,12 +106,16 @@ def test_the_surrogate_is_compared_with_real_correctness(right, wrong, auc, stat
     assert (diagnostics.surrogate_auc, diagnostics.checks[-1].status) == (auc, status)
 
 
-def test_a_prompt_that_quotes_a_training_example_is_flagged():
-    inputs = ["Nothing alike at all, in any way.", "The soup was cold and the waiter rude."]
+@pytest.mark.parametrize(
+    ("quoted", "prompt"),
+    [
+        ("The soup was cold and the waiter rude.", 'If "the soup was cold and the waiter", say {}'),
+        ("Terrible battery, never again", "Terrible battery, never again: {}"),
+        ("汤是凉的，服务员很粗鲁。", "如果汤是凉的，服务员很粗鲁，回答{}"),
+    ],
+)
+def test_a_prompt_that_quotes_a_training_example_is_flagged(quoted, prompt):
+    inputs = ["Nothing alike at all, in any way.", quoted, "never again"]
     examples = [Example(row, Question(text), ("x",)) for row, text in enumerate(inputs, start=1)]
 
-    diagnostics = diagnose_chains(
-        [1, 2], examples=examples, text='If "the soup was cold and the waiter", say {}'
-    )
-
-    assert diagnostics.quoted_rows == [2]
+    assert diagnose_chains([1, 2], examples=examples, text=prompt).quoted_rows == [2]

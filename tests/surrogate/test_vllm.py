@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,15 @@ def test_the_fingerprint_follows_the_served_model(engine_at):
 def test_a_server_that_cannot_be_used_is_explained(engine_at, fake, message):
     with fake_server(fake) as server, pytest.raises(ModelRefused, match=message):
         engine_at(server.url, "key").info()
+
+
+def test_a_template_that_prints_the_date_is_refused(engine_at):
+    fake = FakeVllm()
+    tokenize, today = fake.tokenize, [{"role": "system", "content": str(datetime.now(UTC).date())}]
+    fake.tokenize = lambda body: tokenize(body | {"messages": today + body.get("messages", [])})
+
+    with fake_server(fake) as server, pytest.raises(ModelRefused, match="prints today's date"):
+        engine_at(server.url).info()
 
 
 def test_a_server_that_is_down_is_a_passing_fault(engine_at):

@@ -74,6 +74,8 @@ def print_prediction(prediction: Prediction, indent: str = "") -> None:
     else:
         others = "".join(f"; {group.answer} {group.share:.0%}" for group in prediction.alternatives[:3])
         say(f"{indent}{prediction.answer}  (agreement {prediction.agreement:.0%}{others})")
+        if prediction.abstain:
+            say(f"{indent}Abstained: most calls failed, so do not act on this answer.")
     for warning in prediction.warnings:
         say(f"warning: {warning}", err)
 

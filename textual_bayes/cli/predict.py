@@ -66,6 +66,7 @@ def _answer_all(
     from textual_bayes.cli import display
 
     results: list[Prediction | dict[str, str]] = []
+    failures = 0
     try:
         for number, row in enumerate(rows, start=1):
             if not as_json:
@@ -75,9 +76,12 @@ def _answer_all(
             except (InvalidInput, ModelError) as error:
                 results.append({"error": str(error)})
                 display.say(f"row {number}: {error}", display.err)
-                if sum(isinstance(last, dict) for last in results[-FAILURES_IN_A_ROW:]) == FAILURES_IN_A_ROW:
+                failures += isinstance(error, ModelError)
+                if failures == FAILURES_IN_A_ROW:
+                    display.say("Stopping, because the model keeps failing.", display.err)
                     break
             else:
+                failures = 0
                 if not as_json:
                     display.print_prediction(prediction, indent="  ")
     finally:

@@ -1,13 +1,9 @@
 """How right an answer is, from 0 to 1."""
 
-import re
 from collections import Counter
 
-from textual_bayes.ensemble.normalise import normalise
+from textual_bayes.ensemble.normalise import normalise, words
 from textual_bayes.task import Example, Task
-
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|-?\d+(?:\.\d+)?|[^\W\d\u3040-\u30ff\u3400-\u9fff]+")
 
 
 def is_correct(answer: str | None, example: Example, task: Task) -> bool:
@@ -25,5 +21,5 @@ def grade(answer: str | None, example: Example, task: Task) -> float:
 
 
 def _word_f1(answer: str, target: str) -> float:
-    given, wanted = (Counter(_WORD.findall(normalise(text))) for text in (answer, target))
+    given, wanted = (Counter(words(text)) for text in (answer, target))
     return 2 * (given & wanted).total() / (given.total() + wanted.total() or 1)

@@ -11,7 +11,10 @@ _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
 _DECIMAL = rf"(?:{_DIGITS}(?:\.\d{{1,60}})?|\.\d{{1,60}})(?:[eE][-+]?\d{{1,3}})?"
 _NUMBER = re.compile(rf"(?<![\dA-Za-z.])[-+]?{_DECIMAL}(?:/(?!0+(?!\d))\d{{1,60}})?(?!\d)")
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_BOXED = re.compile(r"\\(?:boxed|text)\{(.*)\}")
+_LATEX_WRAPPER = re.compile(r"\\(?:boxed|text)\{(.*)\}|\\\((.*)\\\)|\\\[(.*)\\\]")
+_SIGN = re.compile(r"(?<!\d)[-–](?:\\?[$€£¥])?(?=\.?\d)")
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|-?\d+(?:\.\d+)?|[^\W\d\u3040-\u30ff\u3400-\u9fff]+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ARTICLE = re.compile(r"^(?:the|an?) (?=\w\w)")
 _ENCLOSING = {"()", "[]", "<>", '""', "''", "“”", "‘’", "«»", "「」", "《》", "**", "__", "``", "$$"}
@@ -23,8 +26,8 @@ def tidy(text: str) -> str:
     text = " ".join(text.split())
     for _ in range(8):
         inner = text.rstrip(_TRAILING) or text
-        if boxed := _BOXED.fullmatch(inner):
-            inner = boxed[1]
+        if wrapped := _LATEX_WRAPPER.fullmatch(inner):
+            inner = wrapped[wrapped.lastindex or 0]
         elif _is_enclosed(inner):
             inner = inner[1:-1]
         if inner.strip() in (text, ""):
@@ -42,7 +45,7 @@ def _is_enclosed(text: str) -> bool:
 
 def find_numbers(text: str) -> list[str]:
     """The numbers in a text, in order, without thousands separators."""
-    text = _LATEX_FRACTION.sub(r"\1/\2", _compatible(text)).replace("-$", "-")
+    text = _SIGN.sub("-", _LATEX_FRACTION.sub(r"\1/\2", _compatible(text))).replace("{,}", ",")
     return [number.replace(",", "").lstrip("+") for number in _NUMBER.findall(text)]
 
 
@@ -62,6 +65,10 @@ def normalise(text: str, answer_type: AnswerType = "text") -> str:
     key = tidy(_compatible(text)).casefold()
     # The user spelt out the choices, so "A team" and "team" may well be two.
     return key if answer_type == "choice" else _ARTICLE.sub("", _THOUSANDS.sub("", key))
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(normalise(text))
 
 
 def _compatible(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding the answer in a model's reply."""
+"""Finding the answer in a model's reply. When in doubt it is unreadable, which only lowers agreement."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,16 @@ from textual_bayes.task import Task
 from textual_bayes.text import without_thinking
 
 _MARK = re.compile(r"(?:[*_]{1,2})?(?:final )?(?<![a-z])answer[*_]{0,2} ?[:：][*_]{0,2}", re.IGNORECASE)
-_NEGATION = re.compile(r"\b(?:not|no|never|neither|non)\b|n't\b", re.IGNORECASE)
+_DELIMITER = re.compile(r"\\\[|\\\]|\$\$|```\w*|")
+_IGNORANCE = re.compile(
+    r"(?:sorry, )?(?:i (?:do not|don't) know|(?:i have )?no idea|(?:i am |i'm )?not sure)"
+)
+_REFUSAL = re.compile(r"\bi(?: am|'m) (?:sorry|unable|not)\b|\bi (?:cannot|can't|do not|don't|have no)\b")
+_NEGATION = re.compile(r"\b(?:not|never|neither|cannot|if|whether)\b|n't\b", re.IGNORECASE)
+# What may part a choice from its explanation: "B) a moon", "Yes, because", "4/5".
+_BEFORE_EXPLANATION = re.compile(r"[).,:;!]\s|[，。：]|\s[(\-–—]|\s(?:because|since)\b|(?<=\d)(?:/| out of )")
+# With any of these, the digits alone are not the value.
+_MODIFIER = re.compile(r"\\(?:sqrt|pi|times|cdot)|[√π^²³¼-¾⅐-⅞]|\b(?:hundred|thousand|[mb]illion|trillion)\b")
 
 
 def split_reply(reply: str) -> tuple[str, str | None]:
@@ -17,21 +26,29 @@ def split_reply(reply: str) -> tuple[str, str | None]:
     marks = list(_MARK.finditer(reply))
     if not marks:
         return reply, None
-    line = reply[marks[-1].end() :].strip().partition("\n")[0].strip()
-    if marks[-1][0].count("*") == 2:  # The whole line is bold.
+    mark = next((mark for mark in reversed(marks) if _is_deliberate(mark)), marks[-1])
+    line = next(iter(_lines(reply[mark.end() :])), "")
+    if mark[0].count("*") == 2:  # The whole line is bold.
         line = line.rstrip("*.")
-    return reply[: marks[-1].start()].strip(), line
+    return reply[: mark.start()].strip(), line
 
 
 def read_answer(reply: str, task: Task) -> str | None:
     """The answer that a reply gives, or None if it gives none that fits the task."""
     reasoning, stated = split_reply(reply)
-    line = tidy(reasoning.rpartition("\n")[2] if stated is None else stated)
+    lines = _lines(reasoning) if stated is None else [stated]
+    line = tidy(lines[-1]) if lines else ""
+    if choice := find_choice(line, task.choices):
+        return choice
+    plain = normalise(line)
+    if _IGNORANCE.fullmatch(plain) or (stated is None and _REFUSAL.search(plain)):
+        return None
     if task.answer_type == "choice":
         return _read_choice(line, task.choices)
     if task.answer_type == "number":
         return _read_number(line)
-    return line if line.strip(".*_ ") else None
+    # Without a mark, the last of several lines is as likely to be a pleasantry as the answer.
+    return line if len(lines) == 1 and line.strip(".*_ ") else None
 
 
 def find_choice(text: str, choices: Sequence[str]) -> str | None:
@@ -42,26 +59,31 @@ def find_choice(text: str, choices: Sequence[str]) -> str | None:
     return next((choice for choice in choices if normalise(choice, "choice") == key), None)
 
 
+def _is_deliberate(mark: re.Match[str]) -> bool:
+    """Not the word in passing, as in "Confidence in this answer: high"."""
+    before = mark.string[max(0, mark.start() - 20) : mark.start()].rpartition("\n")[2]
+    return mark[0].strip("*_")[0] != "a" or not before.strip(" #>*-")
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if not _DELIMITER.fullmatch(line)]
+
+
 def _read_choice(line: str, choices: Sequence[str]) -> str | None:
-    if choice := find_choice(line, choices):
-        return choice
-    mentioned = []
-    for choice in sorted(choices, key=len, reverse=True):  # "very good" is no mention of "good".
-        line, count = _mention(choice).subn("\x00", line)
-        if count:
-            mentioned.append(choice)
-    negated = _NEGATION.search(line.partition("\x00")[0])
-    return mentioned[0] if len(mentioned) == 1 and not negated else None
-
-
-def _mention(choice: str) -> re.Pattern[str]:
-    # A lone "A" or "I" before a lower-case word is English, not a choice.
-    if len(choice) == 1 and choice.isascii():
-        word = r"(?! (?!or\b|and\b|is\b)[a-z])" if choice in "AaI" else ""
-        return re.compile(rf"(?<![\w-]){re.escape(choice)}(?!\w){word}")
-    return re.compile(rf"(?<![a-z0-9]){re.escape(choice)}(?![a-z0-9])", re.IGNORECASE)
+    """A choice that opens the line and is then explained, or one that ends it, as in "It is positive"."""
+    line = re.sub(r"^(?:option|choice) ", "", line, flags=re.IGNORECASE)
+    for gap in _BEFORE_EXPLANATION.finditer(line[:200]):
+        if choice := find_choice(line[: gap.start()].lstrip("("), choices):
+            rest = line[gap.end() :].strip()
+            hedged = rest.startswith("or ") or (gap[0] == ", " and find_choice(rest, choices))
+            return None if hedged else choice
+    subject, copula, ending = line.rpartition(" is ")
+    return find_choice(ending, choices) if copula and not _NEGATION.search(subject) else None
 
 
 def _read_number(line: str) -> str | None:
-    numbers = find_numbers(line.rpartition("=")[2])
+    result = re.sub(r"(?<=\S) \([^()]*\)$", "", line).rpartition("=")[
+        2
+    ]  # Not the aside in "18 (with x = 3)".
+    numbers = [] if _MODIFIER.search(result) else find_numbers(result)
     return numbers[0] if len({as_number(number) for number in numbers}) == 1 else None

@@ -19,6 +19,7 @@ TITLE_ROWS = 20
 """How far down the header may be."""
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -71,11 +72,25 @@ def _find_header(text: str, columns: Columns) -> tuple[str, int, list[str]]:
         for line, cells in islice(_rows(text, separator, strict=False), TITLE_ROWS)
     ]
     fitting = [top for top in tops if columns.fits(top[2])]
+    if not columns.labelled:
+        # One cell that says "question" proves little, so the rows above it must be narrower, as titles are.
+        fitting = [
+            top
+            for top in fitting
+            if all(len(row[2]) < len(top[2]) for row in tops if row[0] == top[0] and row[1] < top[1])
+        ]
     # With none that fits, the likeliest one lets the error list the columns that the file does have.
     return min(fitting or tops or [(",", 1, [])], key=lambda top: (top[1], -len(top[2])))
 
 
 def _rows(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    if (
+        separator == "\t"
+        and len({line.count("\t") for line in text.split("\n") if line.strip()}) == 1
+        and "\t" in text
+    ):
+        yield from _tabbed_lines(text)
+        return
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -85,3 +100,11 @@ def _rows(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[s
             line = reader.line_num + 1
     except csv.Error as error:
         raise InvalidInput(f"line {line}: a quote is not closed, or not doubled ({error})") from None
+
+
+def _tabbed_lines(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line is a whole row. Many programs write TSV without quoting, so a stray quote is just text."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            quoted = ((cell, _QUOTED.fullmatch(cell)) for cell in line.split("\t"))
+            yield number, [match[1].replace('""', '"') if match else cell for cell, match in quoted]

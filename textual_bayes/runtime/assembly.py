@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from textual_bayes.chat import ChatModel
-from textual_bayes.ensemble.systems import ChatSystem, LocalSystem, System
+from textual_bayes.ensemble.systems import ANSWER_TOKENS, ChatSystem, LocalSystem, System
 from textual_bayes.keys import Key
 from textual_bayes.models import HOSTED_OUTPUT_TOKENS, Models
 from textual_bayes.runtime.caps import daily_accounts
@@ -12,7 +12,7 @@ from textual_bayes.runtime.metering import Meter, MeteredChat, MeteredSurrogate
 from textual_bayes.sampler.chain import Chain
 from textual_bayes.sampler.critic import Critic
 from textual_bayes.sampler.kernel import Kernel
-from textual_bayes.sampler.likelihood import Direct, Graded, Likelihood, Reasoned
+from textual_bayes.sampler.likelihood import REASONING_CHARACTERS, Direct, Graded, Likelihood, Reasoned
 from textual_bayes.sampler.moves import Guided, Hosted, Move, Regrow, Rewrite
 from textual_bayes.sampler.prior import Prior
 from textual_bayes.sampler.state import MoveName
@@ -48,7 +48,9 @@ class Assembly:
     def target(self, plan: Plan, examples: Sequence[Example]) -> Target:
         prior = Prior(self.surrogate(), self.config.constraints, plan.prompt_style, plan.max_prompt_tokens)
         by_row = {example.row: example for example in examples}
-        return Target({SYSTEM: prior}, self._likelihood(), by_row, plan.beta, self.config.sampler.batch_size)
+        return Target(
+            {SYSTEM: prior}, self._likelihood(plan), by_row, plan.beta, self.config.sampler.batch_size
+        )
 
     def chain(self, plan: Plan, examples: Sequence[Example], index: int) -> Chain:
         options, target = self.config.sampler, self.target(plan, examples)
@@ -65,12 +67,22 @@ class Assembly:
         key = Key((options.seed, index))
         return Chain(key, options.schedule, kernel(options.warmup_moves, True), kernel(options.moves, False))
 
-    def _likelihood(self) -> Likelihood:
+    def reply_tokens(self, plan: Plan) -> int:
+        """The room that the surrogate needs after a row, for reasoning and for the local model's answer."""
+        model = self.config.models.answer
+        answer = ANSWER_TOKENS if model.is_local and not self.config.choices else 0
+        if self.config.sampler.likelihood != "reasoned":
+            return answer
+        if model.is_local:
+            return answer + (model.max_output_tokens or LOCAL_REASONING_TOKENS)
+        return _reasoning_characters(plan) // 3
+
+    def _likelihood(self, plan: Plan) -> Likelihood:
         task, options = self.config.task, self.config.sampler
         if options.likelihood == "direct":
             return Direct(task, self.surrogate())
         if options.likelihood == "reasoned":
-            return Reasoned(task, self.surrogate(), self.system())
+            return Reasoned(task, self.surrogate(), self.system(), _reasoning_characters(plan))
         return Graded(task, self.system(), options.epsilon)
 
     def _chat(self, role: str, model: ModelSpec, local_tokens: int) -> ChatModel:
@@ -86,6 +98,11 @@ class Assembly:
         return MeteredChat(
             self.models.hosted(model), self.meter, role, most, self.models.price(model), accounts
         )
+
+
+def _reasoning_characters(plan: Plan) -> int:
+    # At three characters a token, this leaves most of a small context to the row.
+    return min(REASONING_CHARACTERS, plan.surrogate.max_context)
 
 
 def _temperature(model: ModelSpec) -> float:

@@ -45,7 +45,7 @@ def predict(
         confidence=agreement,
         calibrated=False,
         agreement=agreement,
-        abstain=not groups,
+        abstain=not groups or len(failures) > len(replies),
         bound=None,
         alternatives=groups[1:],
         samples=AnswerCounts(

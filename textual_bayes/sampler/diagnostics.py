@@ -23,6 +23,11 @@ LOWEST_ACCEPTANCE = 0.05
 LOWEST_AUC = 0.65
 FEWEST_TRIALS = 5
 
+_FLAT = (
+    "Every prompt scored the same, so the examples taught nothing: the answers were all right, all wrong, "
+    "or all unreadable, as when max_output_tokens cuts them off."
+)
+
 
 def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
     """`relies_on_surrogate`: the likelihood comes from a surrogate that is not the answering model."""
@@ -40,8 +45,12 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
     checks = [*convergence, _check_variety(len(history.sampled)), _check_acceptance(acceptance)]
     if relies_on_surrogate:
         checks.append(_check_surrogate(auc))
+    if len(history.sampled) > 1 and not np.ptp(np.array(list(history.log_likelihood.values()))):
+        checks.append(Check("likelihood", "warning", _FLAT))
+        summary = f"{summary} {_FLAT}"
     if history.quoted_rows:
         checks.append(_check_quotes(sorted(history.quoted_rows)))
+    r_hat = {name: None if value == math.inf else value for name, value in r_hat.items()}  # For JSON.
     return Diagnostics(
         verdict,
         summary,
@@ -58,13 +67,15 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
 def _mixing(chains: Sequence[Sequence[float]], visits: int) -> tuple[float | None, float | None]:
     draws = np.array(chains)
     # ArviZ gives a constant trace a perfect ESS.
-    if draws.shape[1] < FEWEST_STEPS or not np.ptp(draws, axis=1).any():
+    if draws.shape[1] < FEWEST_STEPS or not np.ptp(draws):
         return None, None
+    if not np.ptp(draws, axis=1).any():  # Each chain is on a plateau of its own.
+        return math.inf, None
     # R-hat needs two chains, so a lone one is compared with itself, half against half.
     compared = draws if len(draws) > 1 else draws[0, draws.shape[1] % 2 :].reshape(2, -1)
     with np.errstate(all="ignore"):
         r_hat, ess = float(array_stats.rhat(compared)), float(array_stats.ess(draws))
-    return r_hat if math.isfinite(r_hat) else None, min(ess, visits) if math.isfinite(ess) else None
+    return None if math.isnan(r_hat) else r_hat, min(ess, visits) if math.isfinite(ess) else None
 
 
 def _acceptance(outcomes: Counter[Outcome]) -> Acceptance:

@@ -4,12 +4,13 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from textual_bayes.ensemble.normalise import words
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.state import MoveName, Outcome, Record
 from textual_bayes.task import Example, Prompts
 
-QUOTE_WORDS = 6
-"""A prompt quotes an example when they share this many words in a row."""
+QUOTE_WORDS = range(4, 7)
+"""A prompt quotes an input if it has six of its words in a row, or all of an input of four or five."""
 
 
 class History:
@@ -19,7 +20,7 @@ class History:
         self._schedule = schedule
         self._previous: dict[int, int] = {}
         self._rows = {
-            phrase: example.row for example in examples for phrase in _phrases(example.question.input)
+            phrase: example.row for example in examples for phrase in _quotable(example.question.input)
         }
         self.log_likelihood: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
         self.length: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
@@ -47,10 +48,19 @@ class History:
         self.outcomes[record.move][record.outcome] += 1
         if step in self._schedule.samples and identity not in self.sampled:
             self.sampled.add(identity)
-            phrases = (phrase for text in prompts.values() for phrase in _phrases(text))
+            phrases = (
+                phrase
+                for text in prompts.values()
+                for size in QUOTE_WORDS
+                for phrase in _phrases(words(text), size)
+            )
             self.quoted_rows.update(self._rows[phrase] for phrase in phrases if phrase in self._rows)
 
 
-def _phrases(text: str) -> list[int]:
-    words = [word.strip(".,;:!?\"'()") for word in text.casefold().split()[:500]]
-    return [hash(tuple(words[start : start + QUOTE_WORDS])) for start in range(len(words) - QUOTE_WORDS + 1)]
+def _quotable(text: str) -> list[int]:
+    opening = words(text[:3000])
+    return _phrases(opening, min(max(len(opening), QUOTE_WORDS[0]), QUOTE_WORDS[-1]))
+
+
+def _phrases(text: list[str], size: int) -> list[int]:
+    return [hash(tuple(text[start : start + size])) for start in range(len(text) - size + 1)]

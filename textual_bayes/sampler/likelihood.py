@@ -23,7 +23,6 @@ T = TypeVar("T")
 LikelihoodName = Literal["direct", "reasoned", "graded"]
 
 REASONING_CHARACTERS = 6000
-"""How much of the answering model's reasoning the surrogate reads. The middle of a longer one is left out."""
 
 
 class Likelihood(Protocol):
@@ -52,11 +51,13 @@ class Reasoned:
     task: Task
     surrogate: Surrogate
     system: System
+    reasoning_characters: int = REASONING_CHARACTERS
+    """How much of the reasoning the surrogate reads. The middle of a longer one is left out."""
     random: ClassVar[bool] = True
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
         replies = run_examples(self.system, key, prompts, examples)
-        reasonings = [shorten(reply.reasoning, REASONING_CHARACTERS) for reply in replies]
+        reasonings = [shorten(reply.reasoning, self.reasoning_characters) for reply in replies]
         return _score_targets(self.task, self.surrogate, prompts, examples, reasonings)
 
 

@@ -12,11 +12,13 @@ from textual_bayes.web.problems import problem
 
 BODY_BYTES = 32 * 2**20
 NESTING = 32
-CONTAINERS = 100_000
-"""Objects and arrays. Parsed, each takes a hundred times the memory of its two bytes."""
+OBJECTS = 21_000
+"""Room for the most examples that a job can have, so that a body with far more is never parsed."""
+ARRAYS = 50_000
 VALUES = 3_000_000
 
 _TOO_LARGE = f"the body is larger than the limit of {BODY_BYTES // 2**20} MiB"
+_COUNTED = (("{", "objects, such as examples", OBJECTS), ("[", "arrays", ARRAYS), (",", "values", VALUES))
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 
 
@@ -24,7 +26,8 @@ class JsonGauge:
     """Measures JSON a chunk at a time, and keeps none of it."""
 
     def __init__(self) -> None:
-        self._bytes = self._depth = self._containers = self._values = 0
+        self._bytes = self._depth = 0
+        self._counts = np.zeros(256, dtype=int)
         self._in_string = False
         self._backslash = b""
 
@@ -41,14 +44,12 @@ class JsonGauge:
         opens, closes = np.isin(structure, list(b"[{")), np.isin(structure, list(b"]}"))
         depths = self._depth + np.cumsum(opens.astype(int) - closes)
         self._depth += int(opens.sum() - closes.sum())
-        self._containers += int(opens.sum())
-        self._values += int((structure == ord(",")).sum())
+        self._counts += np.bincount(structure, minlength=256)
         if depths.max(initial=0) > NESTING:
             raise HTTPException(413, f"the body is nested deeper than the limit of {NESTING} levels")
-        if self._containers > CONTAINERS or self._values > VALUES:
-            raise HTTPException(
-                413, f"the body holds more than {CONTAINERS:,} objects and arrays, or {VALUES:,} values"
-            )
+        for symbol, name, limit in _COUNTED:
+            if self._counts[ord(symbol)] > limit:
+                raise HTTPException(413, f"the body holds too many {name}: the limit is {limit:,}")
 
 
 class LimitBody:

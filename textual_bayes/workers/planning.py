@@ -61,7 +61,8 @@ def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) 
     config = assembly.config
     if config.sampler.likelihood == "graded" and not config.models.answer.is_local:
         return  # The surrogate never reads the rows.
-    room = plan.surrogate.max_context - plan.max_prompt_tokens
+    reserved = plan.max_prompt_tokens + assembly.reply_tokens(plan)
+    room = plan.surrogate.max_context - reserved
     for example in examples:
         chat = config.task.chat({SYSTEM: ""}, example.question)
         prefill = f"{ANSWER_MARK} {max(config.choices or example.targets, key=len)}"
@@ -77,6 +78,6 @@ def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) 
             raise InvalidInput(f"{place} does not fit the surrogate: {result}")
         if result.context_tokens >= room:
             raise InvalidInput(
-                f"{place} is too long: it takes {result.context_tokens:,} tokens and a prompt up to "
-                f"{plan.max_prompt_tokens:,}, but the context holds {plan.surrogate.max_context:,}"
+                f"{place} is too long: it takes {result.context_tokens:,} tokens, and a prompt and reply "
+                f"up to {reserved:,}, but the context holds {plan.surrogate.max_context:,}"
             )

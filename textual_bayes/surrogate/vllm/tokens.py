@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from textual_bayes.chat import Chat, Message, fold_system_message
@@ -35,6 +36,11 @@ class RemoteTokenizer:
             token: piece for token, piece in pieces.items() if re.fullmatch(r"<.+>|\[.+\]", piece.strip())
         }
         self._controls = Controls(piece.strip() for piece in controls.values())
+        if str(datetime.now(UTC).year) in "".join(pieces[token] for token in ids):
+            raise ModelRefused(
+                f"the chat template of {self.model} prints today's date, which would change every score "
+                "at midnight: give vLLM a --chat-template with a fixed date"
+            )
         seen = ""
         for token in ids:
             if "probe" in seen and token in controls:
