@@ -29,6 +29,7 @@ class Models:
 
     def __init__(self, settings: Settings, book: Book | None = None) -> None:
         self._settings = settings
+        self.attempts = settings.retry_attempts
         self._transport = Transport()
         self.directory = Directory(settings, self._transport, book)
         self._surrogate: Surrogate | None = None
@@ -63,11 +64,11 @@ class Models:
         self._owned.callback(engine.close)
         return engine
 
-    def hosted(self, model: ModelSpec) -> ChatModel:
+    def hosted(self, model: ModelSpec, urgent: bool = False) -> ChatModel:
         if fault := self.directory.fault(model.name):
             raise ConfigurationError(fault)
         most = model.max_output_tokens or HOSTED_OUTPUT_TOKENS
-        return self.directory.chat(model.name, most, model.temperature, model.reasoning_effort)
+        return self.directory.chat(model.name, most, model.temperature, model.reasoning_effort, urgent)
 
     def price(self, model: ModelSpec) -> Price | None:
         return self._settings.prices.get(model.name)

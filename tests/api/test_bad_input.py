@@ -30,7 +30,7 @@ def detail_of(response, status):
         ({"examples": [{"input": " ", "target": "yes"}]}, "examples[0].input (row 1): must not be blank"),
         ({"examples": [{"input": "a\x00", "target": "yes"}]}, "examples[0].input (row 1): holds U+0000"),
         ({"examples": [{"input": "\ud800", "target": "yes"}]}, "examples[0].input (row 1)"),
-        ({"examples": [{}] * 50}, "; and 95 more"),
+        (dict.fromkeys("abcdefgh"), "e: unknown field; and 3 more"),
         ({"choices": ["yes", "no", "Yes."]}, "'yes' and 'Yes.' cannot be told apart"),
         ({"choices": None, "answer_type": "number"}, "(row 1): 'yes' is not a number"),
         ({"constraints": ""}, "constraints: must not be blank"),

@@ -4,6 +4,7 @@ from tests.support import world
 from tests.support.core import Spy
 from tests.support.waiting import until
 from textual_bayes.errors import Conflict, NotFound
+from textual_bayes.usage import Usage
 
 CONTRACT_JOB = {
     **world.job(),
@@ -131,7 +132,7 @@ def test_pages_cover_everything_once(service):
 
 
 def test_a_cancelled_job_stands_still_and_resumes_to_the_same_samples(service):
-    body = world.job(steps=400)
+    body = world.job(steps=1000)
     job = service.client.fit(**body)
     until(lambda: service.client.job(job.id).progress.done)
 
@@ -185,9 +186,9 @@ def test_a_budget_holds_across_chains_and_can_be_raised(service, cap, value):
 
 def test_a_budget_that_comes_late_counts_what_was_spent(service):
     job = service.client.fit(**world.job(steps=5000, moves={"guided": 1}))
-    until(lambda: service.client.job(job.id).progress.done > 20)
+    until(lambda: service.client.job(job.id).progress.done > 50)
     service.client.cancel(job.id)
-    until(lambda: service.client.job(job.id).usage.get("critic"))
+    until(lambda: service.client.job(job.id).usage.get("critic", Usage()).calls > 20)
     done = service.client.job(job.id).progress.done
 
     service.client.resume(job.id, budget={"max_calls": 20})

@@ -64,7 +64,7 @@ def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp
         assert all("today's cap of the key 'team'" in job.error for job in jobs)
         assert 0 < dollars(*jobs) <= 0.3
         with pytest.raises(BudgetExhausted):
-            team.predict(ready.id, "q0", samples=20)
+            team.predict(ready.id, "q0", context="long " * 50_000)
         with pytest.raises(InvalidInput, match="no price in the settings, which this key's daily cap needs"):
             team.fit(**LONG | {"models": {"answer": "openai/new"}})
         assert admin.predict(ready.id, "q0", samples=20).samples.used == 20
@@ -82,3 +82,19 @@ def test_a_providers_daily_cap_holds_whoever_calls(tmp_path):
 
     assert (job.status, "today's cap of the provider 'openai'" in job.error) == ("budget_exhausted", True)
     assert 0 < dollars(job) <= 0.3
+
+
+def test_lowering_a_keys_cap_reins_in_the_jobs_that_it_has_posted(tmp_path):
+    with (
+        scripted_service(tmp_path, False, prices=PRICES, api_keys="key") as service,
+        Client(service.url, "key") as client,
+    ):
+        job = client.fit(**LONG)
+
+    with (
+        scripted_service(tmp_path, prices=PRICES, api_keys="key", daily_usd=0) as service,
+        Client(service.url, "key") as client,
+    ):
+        job = client.wait(job.id)
+
+    assert (job.status, dollars(job)) == ("budget_exhausted", 0)

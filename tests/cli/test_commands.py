@@ -206,6 +206,14 @@ def test_estimate_extend_export_and_import(env, examples, provider, tmp_path):
     assert job["parameters"]["critic"] == {"max_completion_tokens": 4096}
 
 
+def test_a_broker_url_that_cannot_be_parsed_is_not_quoted(env):
+    result = run(
+        "worker", env=env | {"TEXTUAL_BAYES_BROKER_URL": "redis://:hidden/rest@127.0.0.1/0"}, status=1
+    )
+
+    assert ("URL-encoded" in result.stderr, "hidden" in result.stderr) == (True, False)
+
+
 def test_doctor_names_each_thing_that_is_broken(env, provider):
     provider.respond = lambda call: failure(401, f"Incorrect API key: {KEY}")
 

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import pytest
+from redis import Redis
 
 from tests.support import world
 from tests.support.servers import Answer, failure, world_provider
@@ -96,7 +97,7 @@ def test_surrogate_down_for_a_while(cluster, ends_undisturbed):
 
 
 def test_tasks_delivered_twice(cluster, ends_undisturbed):
-    cluster.start_workers(2, concurrency=6)
+    cluster.start_workers(2, concurrency=6, lease_seconds=60)
     job, go_on = cluster.hold_midway(BODY)
 
     cluster.api.backend.broker.publish(20)
@@ -178,3 +179,13 @@ def test_a_chain_that_always_kills_its_worker_fails_its_job(cluster):
     job = cluster.client.job(job.id)
     assert (job.status, killed) == ("failed", 5)
     assert "crashed 5 times in a row: its worker died" in job.error
+
+
+def test_a_redis_error_that_is_no_lost_connection(cluster, ends_undisturbed):
+    [worker] = cluster.start_workers()
+
+    with Redis.from_url(cluster.redis.url) as redis:  # What a failover does to a waiting client.
+        until(lambda: [each for each in redis.client_list() if redis.client_unblock(each["id"], error=True)])
+
+    worker.expect("being started again")
+    ends_undisturbed(cluster.client.fit(**BODY))

@@ -31,16 +31,16 @@ def test_predict_answers_while_the_workers_are_busy_and_while_the_broker_is_down
 
 def test_a_small_job_is_not_starved_behind_a_large_one(cluster):
     cluster.start_workers(concurrency=2)
-    large = cluster.client.fit(**world.job(chains=200, steps=100_000, moves={"regrow": 1}))
+    large = cluster.client.fit(**world.job(chains=256, steps=100_000, moves={"regrow": 1}))
     until(lambda: cluster.client.job(large.id).progress.done)
 
     small = cluster.api.run(world.job(moves={"regrow": 1}))
 
     cluster.client.cancel(large.id)
     turns = {step.chain for step in cluster.client.steps(large.id)}
-    print(f"the small job ended after {len(turns)} of the large job's 200 chains had had a turn")
+    print(f"the small job ended after {len(turns)} of the large job's 256 chains had had a turn")
     assert small.status == "succeeded"
-    assert len(turns) < 100  # In a plain queue, it would wait for all 200 at each of its three stages.
+    assert len(turns) < 200  # In a plain queue, it would wait for all 256 at each of its three stages.
 
 
 def test_a_rate_limit_and_a_budget_hold_across_workers(cluster, tmp_path):

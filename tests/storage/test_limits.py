@@ -31,7 +31,7 @@ def test_a_refusal_by_one_account_charges_none_and_a_refund_makes_room(storage):
 
     with pytest.raises(BudgetExhausted, match="the key's cap"):
         storage.spending.reserve([JOB, KEY], Usage(calls=90, usd=0.5))
-    storage.spending.refund([JOB, KEY], Usage(usd=0.25))
+    storage.spending.settle([JOB, KEY], Usage(usd=0.25))
     storage.spending.reserve([JOB, KEY], Usage(calls=90, usd=0.5))
 
     with pytest.raises(BudgetExhausted, match="max_calls = 100"):

@@ -46,10 +46,10 @@ def test_stages_open_one_after_another(storage):
 
     seen = []
     while lease := claim(storage):
-        seen.append(lease.unit[1:])
+        seen.append(lease.unit.stage)
         storage.work.finish(lease)
 
-    assert seen == [("prepare", 0), ("sample", 0), ("sample", 1), ("summarise", 0)]
+    assert seen == ["prepare", "sample", "sample", "summarise"]
     assert storage.jobs.get("named").status == "succeeded"
 
 

@@ -27,7 +27,7 @@ class ScriptedModels(Models):
     def surrogate(self):
         return self.scripted_surrogate
 
-    def hosted(self, model):
+    def hosted(self, model, urgent):
         return self.scripted_chat
 
 

@@ -24,7 +24,7 @@ class Directory:
         self._settings = settings
         self._transport = transport
         self._book = book
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoints: dict[tuple[str, bool], Endpoint] = {}
         self._refused: defaultdict[str, set[str]] = defaultdict(set)
         self._lock = threading.Lock()
 
@@ -39,12 +39,17 @@ class Directory:
         return f"unknown model {name!r}: use 'local', or PROVIDER/MODEL (the providers are {known})"
 
     def chat(
-        self, name: str, max_output_tokens: int, temperature: float | None, effort: str | None
+        self,
+        name: str,
+        max_output_tokens: int,
+        temperature: float | None,
+        effort: str | None,
+        urgent: bool = False,
     ) -> HostedChat:
         provider_name, _, model = name.partition("/")
         provider = self.providers[provider_name]
         common = (
-            self._endpoint(provider_name),
+            self._endpoint(provider_name, urgent),
             model,
             max_output_tokens,
             temperature,
@@ -64,11 +69,12 @@ class Directory:
 
         require(self._transport.map(call, [path]))
 
-    def _endpoint(self, name: str) -> Endpoint:
+    def _endpoint(self, name: str, urgent: bool = False) -> Endpoint:
+        """Urgent calls have slots of their own."""
         with self._lock:
-            if name not in self._endpoints:
-                self._endpoints[name] = self._open(name, self.providers[name])
-            return self._endpoints[name]
+            if (name, urgent) not in self._endpoints:
+                self._endpoints[name, urgent] = self._open(name, self.providers[name])
+            return self._endpoints[name, urgent]
 
     def _open(self, name: str, provider: Provider) -> Endpoint:
         limits = (provider.requests_per_minute, provider.tokens_per_minute)
@@ -80,6 +86,7 @@ class Directory:
             timeout=provider.timeout_seconds,
             attempts=self._settings.retry_attempts,
             backoff=self._settings.retry_seconds,
+            retries_lost=False,  # They may be billed, so each needs a new reservation from the caller.
             concurrency=provider.concurrency,
             key_header=_KEY_HEADERS[provider.api],
             headers={"anthropic-version": VERSION} if provider.api == "anthropic" else {},

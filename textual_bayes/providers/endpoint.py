@@ -17,7 +17,7 @@ from tenacity import (
 
 from textual_bayes.errors import ModelUnavailable
 from textual_bayes.metrics import timing_call
-from textual_bayes.providers.faults import Busy, classify, find_error
+from textual_bayes.providers.faults import Busy, Lost, classify, find_error
 from textual_bayes.providers.pacing import Pacer
 from textual_bayes.providers.transport import Transport
 from textual_bayes.text import shorten, storable
@@ -39,6 +39,7 @@ class Endpoint:
     timeout: float = 300.0
     attempts: int = 5
     backoff: float = 0.5
+    retries_lost: bool = True
     concurrency: int = 64
     key_header: str = "Authorization"
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -57,7 +58,7 @@ class Endpoint:
     ) -> T:
         """POST `body`, or GET without one. Passing failures are retried, replies that break `parse` too."""
         retrying = AsyncRetrying(
-            retry=retry_if_exception(_is_worth_retrying),
+            retry=retry_if_exception(self._is_worth_retrying),
             stop=stop_after_attempt(self.attempts),
             wait=self._wait,
             reraise=True,
@@ -91,9 +92,7 @@ class Endpoint:
         try:
             return parse(reply)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            raise ModelUnavailable(
-                f"{self.label} sent a malformed reply: {self.quote(response.text)}"
-            ) from None
+            raise Lost(f"{self.label} sent a malformed reply: {self.quote(response.text)}") from None
 
     def quote(self, said: object) -> str:
         """A server's words, fit for a log or a reply. Some servers repeat the key back."""
@@ -118,10 +117,11 @@ class Endpoint:
                     timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
                 )
         except TimeoutError:
-            raise ModelUnavailable(f"{self.label} gave no reply within {self.timeout:g} s") from None
+            raise Lost(f"{self.label} gave no reply within {self.timeout:g} s") from None
         except httpx.HTTPError as error:
             cause = self.quote(str(error) or type(error).__name__)
-            raise ModelUnavailable(f"cannot reach {self.label} at {url.netloc.decode()}: {cause}") from None
+            kind = ModelUnavailable if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Lost
+            raise kind(f"cannot reach {self.label} at {url.netloc.decode()}: {cause}") from None
 
     def _wait(self, state: RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
@@ -129,8 +129,7 @@ class Endpoint:
             return error.retry_after
         return (wait_exponential(self.backoff, max=16 * self.backoff) + wait_random(0, self.backoff))(state)
 
-
-def _is_worth_retrying(error: BaseException) -> bool:
-    if isinstance(error, Busy) and (error.retry_after or 0) > LONGEST_WAIT_SECONDS:
-        return False
-    return isinstance(error, ModelUnavailable)
+    def _is_worth_retrying(self, error: BaseException) -> bool:
+        if isinstance(error, Busy):
+            return (error.retry_after or 0) <= LONGEST_WAIT_SECONDS
+        return self.retries_lost if isinstance(error, Lost) else isinstance(error, ModelUnavailable)

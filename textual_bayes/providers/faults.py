@@ -32,6 +32,10 @@ class Busy(ModelUnavailable):
         self.retry_after = retry_after
 
 
+class Lost(ModelUnavailable):
+    """The request was sent, but no usable reply came. The server may have done the work."""
+
+
 class Rejected(ModelRefused):
     """A lasting failure, with the parameter that the server blames, if any."""
 

@@ -38,7 +38,12 @@ class Transport:
                 return error
 
         async def gather() -> list[R | ModelError]:
-            return await asyncio.gather(*map(attempt, items))
+            calls = [asyncio.create_task(attempt(item)) for item in items]
+            try:
+                return await asyncio.gather(*calls)
+            finally:
+                for each in calls:  # If one raised, nobody is waiting for the others.
+                    each.cancel()
 
         with self._lock:
             if self._closed:

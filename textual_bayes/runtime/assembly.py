@@ -8,7 +8,8 @@ from textual_bayes.ensemble.systems import ANSWER_TOKENS, ChatSystem, LocalSyste
 from textual_bayes.keys import Key
 from textual_bayes.models import HOSTED_OUTPUT_TOKENS, Models
 from textual_bayes.runtime.caps import daily_accounts
-from textual_bayes.runtime.metering import Meter, MeteredChat, MeteredSurrogate
+from textual_bayes.runtime.hosted import CappedChat
+from textual_bayes.runtime.metering import Meter, MeteredSurrogate
 from textual_bayes.sampler.chain import Chain
 from textual_bayes.sampler.critic import Critic
 from textual_bayes.sampler.kernel import Kernel
@@ -95,9 +96,8 @@ class Assembly:
             *self.meter.accounts,
             *daily_accounts("provider", model.provider, self.models.daily_cap(model)),
         ]
-        return MeteredChat(
-            self.models.hosted(model), self.meter, role, most, self.models.price(model), accounts
-        )
+        chat, price = self.models.hosted(model, self.meter.pace.urgent), self.models.price(model)
+        return CappedChat(chat, self.meter, role, most, price, accounts, self.models.attempts)
 
 
 def _reasoning_characters(plan: Plan) -> int:

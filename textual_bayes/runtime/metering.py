@@ -1,13 +1,13 @@
-"""Counting the calls that go to each model, and holding hosted ones under their caps."""
+"""Counting the calls that go to each model."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from textual_bayes.chat import ChatModel, ChatRequest, Completion
-from textual_bayes.errors import ConfigurationError, ModelError
-from textual_bayes.settings.providers import Price
+from textual_bayes.errors import ModelError
+from textual_bayes.schemas.requests import MOST_ANSWERS
 from textual_bayes.storage.spending import Account, SpendingStore
 from textual_bayes.surrogate.interface import (
     Sampled,
@@ -19,18 +19,36 @@ from textual_bayes.surrogate.interface import (
 )
 from textual_bayes.usage import Usage
 
-_TOKENS_A_MESSAGE = 16
-"""Room for whatever a chat template puts around a message."""
+
+@dataclass(frozen=True)
+class Pace:
+    """How a job or a prediction makes its hosted calls."""
+
+    wave: int
+    """Calls at once."""
+    patience: float
+    """Seconds to wait for the reservations of others to clear."""
+    urgent: bool = False
+    """Its calls do not queue behind those of jobs."""
+    check: Callable[[], None] = lambda: None
+    """Called before each wave. It raises if the work is no longer wanted."""
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+PREDICTING = Pace(wave=MOST_ANSWERS, patience=10, urgent=True)
 
 
 class Meter:
     """The usage of one slice or one prediction, by role. It belongs to one thread."""
 
-    def __init__(self, spending: SpendingStore, accounts: Sequence[Account] = ()) -> None:
+    def __init__(
+        self, spending: SpendingStore, accounts: Sequence[Account] = (), pace: Pace = PREDICTING
+    ) -> None:
         self.spending = spending
         self.accounts = [account for account in accounts if account.cap.has_cap]
+        self.pace = pace
         self.parameters: dict[str, dict[str, Any]] = {}
-        """By role: what the latest hosted call really sent."""
+        """By hosted role: what its latest call really sent."""
         self.last_role = "surrogate"
         """Whose call was the latest to start, and so the one to blame for a fault."""
         self._used: defaultdict[str, Usage] = defaultdict(Usage)
@@ -39,53 +57,14 @@ class Meter:
         if used.calls:
             self._used[role] += used
 
+    def add_hosted(self, role: str, used: Usage, parameters: dict[str, Any]) -> None:
+        self.add(role, used)
+        self.parameters[role] = parameters
+
     def take(self) -> dict[str, Usage]:
         """The usage since it was last taken."""
         used, self._used = dict(self._used), defaultdict(Usage)
         return used
-
-
-@dataclass(frozen=True)
-class MeteredChat:
-    """Reserves the most that calls can cost before it makes them, so caps hold across workers."""
-
-    model: ChatModel
-    meter: Meter
-    role: str
-    max_output_tokens: int
-    price: Price | None
-    accounts: Sequence[Account]
-
-    def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
-        self.meter.last_role = self.role
-        if self.price is None and any(account.cap.max_usd is not None for account in self.accounts):
-            raise ConfigurationError(
-                f"a cap in dollars applies, but this process has no price for the {self.role} model"
-            )
-        most = sum(map(self._most, requests), Usage())
-        self.meter.spending.reserve(self.accounts, most)
-        results = self.model.complete(requests)
-        used = Usage()
-        for request, result in zip(requests, results, strict=True):
-            if not isinstance(result, ModelError):
-                used += self._used(request, result)
-                self.meter.parameters[self.role] = result.parameters
-        self.meter.add(self.role, used)
-        self.meter.spending.refund(self.accounts, most - used)
-        return results
-
-    def _most(self, request: ChatRequest) -> Usage:
-        # No tokenizer makes more tokens than there are bytes.
-        size = sum(len(message.content.encode()) + _TOKENS_A_MESSAGE for message in request.messages)
-        return self._priced(Usage(1, size, self.max_output_tokens))
-
-    def _used(self, request: ChatRequest, result: Completion) -> Usage:
-        # Some servers report no usage, and a cap must hold for them too. Text runs to about 4 bytes a token.
-        input_tokens = result.input_tokens or self._most(request).input_tokens // 4
-        return self._priced(Usage(1, input_tokens, result.output_tokens or len(result.text.encode()) // 4))
-
-    def _priced(self, used: Usage) -> Usage:
-        return replace(used, usd=self.price.of(used.input_tokens, used.output_tokens)) if self.price else used
 
 
 @dataclass(frozen=True)

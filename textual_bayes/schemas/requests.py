@@ -50,7 +50,7 @@ Label = Annotated[
 ]
 Targets = Annotated[
     list[Label],
-    Field(min_length=1, max_length=200),
+    Field(min_length=1, max_length=200, fail_fast=True),
     BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
 ]
 Name = Annotated[FilledText, Field(max_length=100), AfterValidator(_check_name)]
@@ -99,7 +99,7 @@ class JobConfig(StrictModel):
 
 
 class JobSpec(JobConfig):
-    examples: Annotated[list[ExampleSpec], Field(min_length=1, max_length=MOST_EXAMPLES)]
+    examples: Annotated[list[ExampleSpec], Field(min_length=1, max_length=MOST_EXAMPLES, fail_fast=True)]
 
     @model_validator(mode="after")
     def _check_targets(self) -> Self:

@@ -18,7 +18,6 @@ from textual_bayes.storage import tables
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.lifecycle import end_job, lock_job, point_name, revoke_leases
 from textual_bayes.storage.records import STAGES, Payer, Plan, StoredJob
-from textual_bayes.storage.spending import open_account
 from textual_bayes.storage.tables import AnyRow, jobs, names, now, spending, work
 from textual_bayes.storage.views import describe_jobs
 from textual_bayes.task import Example, Question
@@ -129,9 +128,6 @@ class JobStore:
             if job.status in ACTIVE and budget == config.budget:
                 return
             revoke_leases(connection, job_id)  # Slices in flight know only the old budget.
-            if budget.has_cap and not config.budget.has_cap:
-                hosted = [role for role, model in config.models.by_role().items() if not model.is_local]
-                open_account(connection, job_id, hosted)
             changes = {
                 "status": "queued",
                 "error": None,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, insert, select
+from sqlalchemy import Connection, Table, select, update
 from sqlalchemy.exc import IntegrityError
 
 from textual_bayes.errors import BudgetExhausted
@@ -13,6 +13,10 @@ from textual_bayes.schemas.options import Budget
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.tables import AnyRow, spending, usage
 from textual_bayes.usage import Usage
+
+
+class RoomReserved(BudgetExhausted):
+    """There is no room now, but calls in flight hold some that they may give back."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +32,24 @@ class SpendingStore:
         self._database = database
 
     def record(
-        self, job_id: str, by_role: Mapping[str, Usage], parameters: Mapping[str, Any] | None = None
+        self,
+        job_id: str,
+        by_role: Mapping[str, Usage],
+        parameters: Mapping[str, Any] | None = None,
+        unreserved: Usage | None = None,
     ) -> None:
-        """Add to a job's usage. It takes no lease: the money was spent whoever holds the chain."""
+        """Add to a job's usage. It takes no lease: the money was spent whoever holds the chain.
+
+        A job without a budget reserves nothing. Its account still gets what it used, for a later budget.
+        """
         if not by_role:
             return
         with suppress(IntegrityError), self._database.writing() as connection:  # The job may be gone.
             for role, used in sorted(by_role.items()):
-                self._add(
-                    connection,
-                    usage,
-                    {"job_id": job_id, "role": role},
-                    asdict(used),
-                    parameters=(parameters or {}).get(role),
-                )
+                sent = (parameters or {}).get(role)
+                self._add(connection, usage, {"job_id": job_id, "role": role}, asdict(used), parameters=sent)
+            if unreserved:
+                self._charge(connection, job_id, unreserved, in_flight=0)
 
     def has_used(self, job_id: str, role: str) -> bool:
         query = select(usage.c.calls).where(usage.c.job_id == job_id, usage.c.role == role)
@@ -54,24 +62,28 @@ class SpendingStore:
             return
         with self._database.writing() as connection:
             for account in accounts:
-                total = self._charge(connection, account, most)
+                total = self._charge(connection, account.id, most, in_flight=1)
                 for name, value in (("calls", total.calls), ("tokens", total.tokens), ("usd", total.usd)):
                     cap = getattr(account.cap, f"max_{name}")
                     if cap is not None and value > cap:
-                        raise BudgetExhausted(
-                            f"the next calls could pass {account.label} (max_{name} = {cap:,})"
-                        )
+                        kind = RoomReserved if total.in_flight > 1 else BudgetExhausted
+                        raise kind(f"the next call could pass {account.label} (max_{name} = {cap:,})")
 
-    def refund(self, accounts: Sequence[Account], unspent: Usage) -> None:
+    def settle(self, accounts: Sequence[Account], unspent: Usage) -> None:
+        """End a reservation, and give back what it did not use."""
         if not accounts:
             return
+        back = {"calls": unspent.calls, "tokens": unspent.tokens, "usd": unspent.usd, "in_flight": 1}
+        statement = update(spending).values(
+            {name: spending.c[name] - amount for name, amount in back.items()}
+        )
         with self._database.writing() as connection:
             for account in accounts:
-                self._charge(connection, account, Usage() - unspent)
+                connection.execute(statement.where(spending.c.account == account.id))
 
-    def _charge(self, connection: Connection, account: Account, cost: Usage) -> AnyRow:
-        amounts = {"calls": cost.calls, "tokens": cost.tokens, "usd": cost.usd}
-        return self._add(connection, spending, {"account": account.id}, amounts)
+    def _charge(self, connection: Connection, account_id: str, cost: Usage, in_flight: int) -> AnyRow:
+        amounts = {"calls": cost.calls, "tokens": cost.tokens, "usd": cost.usd, "in_flight": in_flight}
+        return self._add(connection, spending, {"account": account_id}, amounts)
 
     def _add(
         self,
@@ -88,13 +100,3 @@ class SpendingStore:
         return connection.execute(
             statement.on_conflict_do_update(index_elements=list(key), set_=sums).returning(table)
         ).one()
-
-
-def open_account(connection: Connection, job_id: str, roles: Sequence[str]) -> None:
-    """A job without a cap keeps no account. When it gets one, what these roles used counts against it."""
-    rows = connection.execute(select(usage).where(usage.c.job_id == job_id, usage.c.role.in_(roles)))
-    used = sum((Usage(row.calls, row.input_tokens, row.output_tokens, row.usd) for row in rows), Usage())
-    connection.execute(delete(spending).where(spending.c.account == job_id))
-    connection.execute(
-        insert(spending).values(account=job_id, calls=used.calls, tokens=used.tokens, usd=used.usd)
-    )

@@ -142,6 +142,7 @@ spending = Table(
     Column("account", Text, primary_key=True),
     Column("calls", BigInteger, nullable=False),
     Column("tokens", BigInteger, nullable=False),
+    Column("in_flight", Integer, nullable=False),
     Column("usd", Double, nullable=False),
 )
 

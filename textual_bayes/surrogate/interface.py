@@ -18,7 +18,7 @@ UNSTATED_CONTEXT = 4096
 Stop = Literal["line", "turn"]
 """`turn` stops at the model's end-of-turn token; `line` there or at a token that holds a line break."""
 
-TokenIds = tuple[Annotated[int, Field(ge=0)], ...]
+TokenIds = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(fail_fast=True)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,16 @@ NESTING = 32
 OBJECTS = 21_000
 """Room for the most examples that a job can have, so that a body with far more is never parsed."""
 ARRAYS = 50_000
+FIELDS = 100_000
 VALUES = 3_000_000
 
 _TOO_LARGE = f"the body is larger than the limit of {BODY_BYTES // 2**20} MiB"
-_COUNTED = (("{", "objects, such as examples", OBJECTS), ("[", "arrays", ARRAYS), (",", "values", VALUES))
+_COUNTED = (
+    ("{", "objects, such as examples", OBJECTS),
+    ("[", "arrays", ARRAYS),
+    (":", "fields", FIELDS),
+    (",", "values", VALUES),
+)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 
 

@@ -7,7 +7,8 @@ the sweeper, a repeated one finds nothing to claim, and the order of the queue s
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import KombuError
@@ -74,9 +75,25 @@ def _translating() -> Iterator[None]:
         raise BrokerUnavailable(f"the broker is unavailable: {error}") from None
 
 
+def _check_url(url: str) -> None:
+    # A parser's own message would quote part of the password.
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if (
+            parts.scheme in ("redis", "rediss")
+            and parts.hostname
+            and parts.port != 0
+            and "@" not in parts.path
+        ):
+            return
+    raise ConfigurationError(
+        "BROKER_URL must look like redis://:PASSWORD@HOST:PORT/0, with the password URL-encoded"
+    )
+
+
 def _create_app(url: str | None) -> Celery:
-    if url and not url.startswith(("redis://", "rediss://")):
-        raise ConfigurationError("BROKER_URL must begin with redis:// or rediss://")
+    if url:
+        _check_url(url)
     app = Celery("textual_bayes", set_as_current=False)
     app.conf.update(
         broker_url=url or "memory://localhost",

@@ -3,14 +3,17 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from textual_bayes.errors import BudgetExhausted, Interrupted, ModelUnavailable, NotFound, TextualBayesError
 from textual_bayes.logs import add_to_log_context, log_context
 from textual_bayes.models import Models
+from textual_bayes.providers.faults import Busy
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.caps import job_account, payer_accounts
-from textual_bayes.runtime.metering import Meter
+from textual_bayes.runtime.metering import Meter, Pace
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
@@ -20,6 +23,9 @@ from textual_bayes.workers.stages import STAGE_WORK, Slice
 
 logger = logging.getLogger(__name__)
 
+WAVE_CALLS = 16
+RESERVATION_SECONDS = 120
+LEASE_CHECK_SECONDS = 0.2
 MOST_CRASHES = 5
 FIRST_CONTACT_SECONDS = 10
 """How long to wait for a model that has never answered this job. Most likely its address is wrong."""
@@ -92,9 +98,12 @@ class Runner:
 
     def _open(self, lease: Lease) -> Slice:
         job = self._storage.jobs.get(lease.unit.job_id)
-        meter = Meter(
-            self._storage.spending, [job_account(job.id, job.config.budget), *payer_accounts(job.payer)]
-        )
+        payer = job.payer
+        if payer and (key := self._settings.all_keys.get(payer.name)):
+            payer = replace(payer, daily_usd=key.daily_usd)  # The operator may have changed it since.
+        accounts = [job_account(job.id, job.config.budget), *payer_accounts(payer)]
+        pace = Pace(WAVE_CALLS, RESERVATION_SECONDS, check=self._lease_check(lease), stopping=self.stopping)
+        meter = Meter(self._storage.spending, accounts, pace)
         deadline = time.monotonic() + self._settings.slice_seconds
         return Slice(
             lease,
@@ -103,6 +112,18 @@ class Runner:
             self._storage,
             is_over=lambda: self.stopping.is_set() or time.monotonic() >= deadline,
         )
+
+    def _lease_check(self, lease: Lease) -> Callable[[], None]:
+        """So that a cancelled job stops spending in the middle of a step."""
+        checked_at = time.monotonic()
+
+        def check() -> None:
+            nonlocal checked_at
+            if time.monotonic() - checked_at > LEASE_CHECK_SECONDS:
+                self._storage.work.renew(lease, self._settings.lease_seconds)
+                checked_at = time.monotonic()
+
+        return check
 
     def _attempt(self, slice_: Slice) -> bool:
         try:
@@ -125,11 +146,18 @@ class Runner:
         """A model that is down is no evidence about a prompt: the step is simply tried again."""
         lease, work, settings = slice_.lease, self._storage.work, self._settings
         patience = settings.outage_seconds
-        if not self._storage.spending.has_used(slice_.job.id, slice_.assembly.meter.last_role):
+        hint = error.retry_after if isinstance(error, Busy) else None
+        if hint is None and not self._storage.spending.has_used(
+            slice_.job.id, slice_.assembly.meter.last_role
+        ):
             patience = min(patience, FIRST_CONTACT_SECONDS)
         waited = work.seconds_at_fault(lease.unit)
         if waited >= patience:
             work.stop_job(lease, "failed", str(error))
         else:
             logger.warning("Waiting: %s", error)
-            work.postpone(lease, min(max(settings.retry_seconds, waited / 4), 15), str(error))
+            work.postpone(
+                lease,
+                max(min(hint or 0, patience), min(max(settings.retry_seconds, waited / 4), 15)),
+                str(error),
+            )

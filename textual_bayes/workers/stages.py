@@ -9,6 +9,7 @@ from textual_bayes.sampler.history import History
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import Plan, Stage, StoredJob
 from textual_bayes.storage.work import Lease
+from textual_bayes.usage import Usage
 from textual_bayes.workers.planning import make_plan
 
 
@@ -22,7 +23,10 @@ class Slice:
 
     def record_usage(self) -> None:
         meter = self.assembly.meter
-        self.storage.spending.record(self.job.id, meter.take(), meter.parameters)
+        used = meter.take()
+        hosted = sum((used[role] for role in used if role in meter.parameters), Usage())
+        unreserved = hosted if hosted.calls and not self.job.config.budget.has_cap else None
+        self.storage.spending.record(self.job.id, used, meter.parameters, unreserved)
 
     def finish(self, **results: object) -> bool:
         self.record_usage()  # First, so that a job which has ended shows all that it used.

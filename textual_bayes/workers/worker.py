@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from celery.worker import state as celery_state
 
@@ -32,7 +33,8 @@ class Worker:
             runner.run()
 
         broker.app.set_default()  # Pool threads look up the current app.
-        controller = broker.app.WorkController(
+        self._controller = partial(
+            broker.app.WorkController,
             pool_cls="threads",
             concurrency=concurrency,
             without_heartbeat=True,
@@ -41,7 +43,7 @@ class Worker:
         )
         # Renewal has its own thread, so that a slow broker cannot cost a lease.
         beat = settings.lease_seconds / 3
-        self._celery = threading.Thread(target=controller.start, name="celery", daemon=True)
+        self._celery = threading.Thread(target=self._consume, name="celery", daemon=True)
         self._timers = [self._every(beat, runner.renew_leases), self._every(min(beat, 1.0), broker.sweep)]
 
     def start(self) -> None:
@@ -61,6 +63,16 @@ class Worker:
         self._stopped.set()
         for timer in self._timers:
             timer.join()
+
+    def _consume(self) -> None:
+        # Celery gives up, silently, on broker errors that are not a lost connection, such as a failover's.
+        while not self._runner.stopping.is_set():
+            try:
+                self._controller().start()
+            except Exception:
+                logger.exception("Celery failed")
+            if not self._runner.stopping.wait(1):
+                logger.warning("Celery stopped by itself, so it is being started again")
 
     def _every(self, seconds: float, action: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:

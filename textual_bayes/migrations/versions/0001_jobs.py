@@ -93,6 +93,7 @@ def upgrade() -> None:
         sa.Column("account", sa.Text, nullable=False),
         sa.Column("calls", sa.BigInteger, nullable=False),
         sa.Column("tokens", sa.BigInteger, nullable=False),
+        sa.Column("in_flight", sa.Integer, nullable=False),
         sa.Column("usd", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("account", name="pk_spending"),
     )
