@@ -1,6 +1,6 @@
 """Fit a posterior on labelled reviews with the embedded model, and score it beside the starting prompt.
 
-    python benchmarks/sentiment.py FOLDER
+    python -m benchmarks.sentiment FOLDER
 
 FOLDER holds train.jsonl and test.jsonl, with `input` and a `target` of positive or negative. Everything
 goes through the API. Run it again after an interruption and it goes on where it stopped.
