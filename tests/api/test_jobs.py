@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import world
-from tests.support.core import Spy
+from tests.support.core import Says, Spy, Writes
 from tests.support.waiting import until
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.usage import Usage
@@ -195,3 +195,28 @@ def test_a_budget_that_comes_late_counts_what_was_spent(service):
 
     stopped = service.client.wait(job.id)
     assert (stopped.status, stopped.progress.done) == ("budget_exhausted", done)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "prompt", "answer"),
+    [("Réponds brièvement.", "Sois précis.", "Genève"), ("请简短回答。", "只写城市。", "北京")],
+)
+def test_another_language_is_asked_for_and_kept(service, constraints, prompt, answer):
+    models = service.backend.models
+    models.scripted_surrogate = surrogate = Spy(Writes(prompt))
+    models.scripted_chat = chat = Spy(Says(f"Answer: {answer}"))
+    body = world.job(likelihood="graded", moves={"regrow": 1}, warmup=0, steps=1, chains=1, beta=1)
+
+    job = service.run(
+        body
+        | {
+            "constraints": constraints,
+            "choices": None,
+            "examples": [{"input": constraints, "target": answer}],
+        }
+    )
+
+    asked = surrogate.requests[0].messages[0].content
+    assert (constraints in asked, "in the language of the requirements" in asked) == (True, True)
+    assert chat.requests[0].messages[0].content.startswith(prompt)
+    assert service.client.predict(job.id, constraints).answer == answer

@@ -59,7 +59,12 @@ def _describe(example: Example, reply: Reply) -> str:
 
 
 def _brief(constraints: str) -> str:
-    return f"Write an instruction for an AI assistant. It must meet these requirements:\n{constraints}"
+    # This request is in English, which would otherwise pull the prompt into English too.
+    foreign = any(character.isalpha() and not character.isascii() for character in constraints)
+    language = ", in the language of the requirements" if foreign else ""
+    return (
+        f"Write an instruction for an AI assistant{language}. It must meet these requirements:\n{constraints}"
+    )
 
 
 def _form(one_line: bool) -> str:
