@@ -85,3 +85,21 @@ def test_a_job_refuses_to_resume_under_another_surrogate(service):
     assert (refused.status, refused.progress) == ("failed", job.progress)
     assert "(world-1)" in refused.error
     assert "(world-2)" in refused.error
+
+
+def test_a_job_that_is_deleted_under_its_slice_is_no_crash(service, caplog):
+    class Deleting(world.WorldSurrogate):
+        calls = itertools.count()
+
+        def info(self):
+            if next(self.calls) == 1:  # The chain's slice, just before it reads the examples.
+                service.client.delete(next(service.client.jobs()).id)
+            return super().info()
+
+    caplog.set_level("INFO", "textual_bayes.workers")
+    service.backend.models.scripted_surrogate = Deleting()
+
+    service.http.post("/jobs", json=world.job(chains=1))
+
+    until(lambda: "Dropped the step in flight" in caplog.text)
+    assert "crashed" not in caplog.text

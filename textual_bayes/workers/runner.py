@@ -90,9 +90,10 @@ class Runner:
                 lease, "budget_exhausted" if isinstance(error, BudgetExhausted) else "failed", str(error)
             )
         except Exception as error:
-            logger.exception("A slice crashed")
             fault = f"an internal error ({type(error).__name__}); the worker's log has the details"
+            # First, because a lost lease explains it: a deleted job's rows vanish under its slices.
             work.postpone(lease, self._settings.retry_seconds, fault, crashed=True)
+            logger.exception("A slice crashed")
         else:
             self._pass_on(lease, finished)
 
