@@ -19,8 +19,6 @@ from textual_bayes.surrogate.client import SurrogateClient
 from textual_bayes.surrogate.interface import Surrogate
 from textual_bayes.surrogate.vllm.engine import VllmEngine
 
-HOSTED_OUTPUT_TOKENS = 4096
-"""The default limit. Hidden reasoning counts against it."""
 SURROGATE_TIMEOUT_SECONDS = 900
 
 
@@ -67,8 +65,9 @@ class Models:
     def hosted(self, model: ModelSpec, urgent: bool = False) -> ChatModel:
         if fault := self.directory.fault(model.name):
             raise ConfigurationError(fault)
-        most = model.max_output_tokens or HOSTED_OUTPUT_TOKENS
-        return self.directory.chat(model.name, most, model.temperature, model.reasoning_effort, urgent)
+        return self.directory.chat(
+            model.name, model.hosted_output_tokens, model.temperature, model.reasoning_effort, urgent
+        )
 
     def price(self, model: ModelSpec) -> Price | None:
         return self._settings.prices.get(model.name)

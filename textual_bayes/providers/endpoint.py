@@ -56,7 +56,7 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
         tokens: int = 0,
     ) -> T:
-        """POST `body`, or GET without one. Passing failures are retried, replies that break `parse` too."""
+        """POST `body`, or GET without one. Passing failures are retried, as `retries_lost` allows."""
         retrying = AsyncRetrying(
             retry=retry_if_exception(self._is_worth_retrying),
             stop=stop_after_attempt(self.attempts),

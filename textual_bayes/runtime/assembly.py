@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textual_bayes.chat import ChatModel
 from textual_bayes.ensemble.systems import ANSWER_TOKENS, ChatSystem, LocalSystem, System
 from textual_bayes.keys import Key
-from textual_bayes.models import HOSTED_OUTPUT_TOKENS, Models
+from textual_bayes.models import Models
 from textual_bayes.runtime.caps import daily_accounts
 from textual_bayes.runtime.hosted import CappedChat
 from textual_bayes.runtime.metering import Meter, MeteredSurrogate
@@ -91,13 +91,14 @@ class Assembly:
             return LocalChat(
                 self.surrogate(role), model.max_output_tokens or local_tokens, _temperature(model)
             )
-        most = model.max_output_tokens or HOSTED_OUTPUT_TOKENS
         accounts = [
             *self.meter.accounts,
             *daily_accounts("provider", model.provider, self.models.daily_cap(model)),
         ]
         chat, price = self.models.hosted(model, self.meter.pace.urgent), self.models.price(model)
-        return CappedChat(chat, self.meter, role, most, price, accounts, self.models.attempts)
+        return CappedChat(
+            chat, self.meter, role, model.hosted_output_tokens, price, accounts, self.models.attempts
+        )
 
 
 def _reasoning_characters(plan: Plan) -> int:

@@ -12,6 +12,8 @@ from textual_bayes.validation import FilledText, StrictModel
 
 LOCAL = "local"
 
+HOSTED_OUTPUT_TOKENS = 4096
+"""The default limit. Hidden reasoning counts against it."""
 MOST_CHAINS = 256
 MOST_STEPS = 1_000_000
 
@@ -29,6 +31,11 @@ class ModelSpec(StrictModel):
     @property
     def is_local(self) -> bool:
         return self.name == LOCAL
+
+    @property
+    def hosted_output_tokens(self) -> int:
+        """Both the limit that is sent and the amount that is reserved, which must be the same."""
+        return self.max_output_tokens or HOSTED_OUTPUT_TOKENS
 
     @property
     def provider(self) -> str:

@@ -30,7 +30,6 @@ class Plan:
     max_prompt_tokens: int
     beta: float
     initial_prompts: dict[str, Prompt]
-    likelihood_noise: float | None = None
 
 
 @dataclass(frozen=True)

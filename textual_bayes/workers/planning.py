@@ -29,7 +29,7 @@ def make_plan(assembly: Assembly, training: Sequence[Example], held_out: Sequenc
     target = assembly.target(plan, training)
     if options.beta is None and target.likelihood.random:
         noise = likelihood_noise(Key((options.seed, "noise")), target)
-        return replace(plan, beta=beta_for(noise), likelihood_noise=noise)
+        return replace(plan, beta=beta_for(noise))
     return plan
 
 

@@ -157,8 +157,6 @@ class Runner:
             work.stop_job(lease, "failed", str(error))
         else:
             logger.warning("Waiting: %s", error)
-            work.postpone(
-                lease,
-                max(min(hint or 0, patience), min(max(settings.retry_seconds, waited / 4), 15)),
-                str(error),
-            )
+            backoff = min(max(settings.retry_seconds, waited / 4), 15)
+            asked_for = min(hint or 0, patience)
+            work.postpone(lease, max(backoff, asked_for), str(error))
