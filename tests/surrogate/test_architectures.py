@@ -12,6 +12,7 @@ from textual_bayes.errors import ConfigurationError, Interrupted, ModelUnavailab
 from textual_bayes.surrogate.embedded.batching import Batcher
 from textual_bayes.surrogate.embedded.forward import PlainForward, Query, SharedForward, choose_forward
 from textual_bayes.surrogate.embedded.loading import load_engine
+from textual_bayes.surrogate.embedded.packing import pack_weights
 from textual_bayes.surrogate.interface import SampleRequest, ScoreRequest
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
@@ -52,6 +53,17 @@ def test_each_architecture_gives_its_plain_logits(kind, options, expected):
         plain = model(torch.tensor([query.ids])).logits[0, -query.last :]
         torch.testing.assert_close(logits, plain, atol=1e-4, rtol=1e-4)
     assert isinstance(forward, expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
+@torch.inference_mode()
+def test_packed_weights_give_the_same_logits(kind):
+    ids, model = list(range(40, 48)), tiny(kind, **MODERN)
+    plain = model(torch.tensor([ids])).logits[0, -3:]
+
+    pack_weights(model)
+
+    torch.testing.assert_close(choose_forward(model)([Query(ids, 3)])[0], plain, atol=1e-4, rtol=1e-4)
 
 
 @torch.inference_mode()

@@ -10,6 +10,7 @@ import torch
 from textual_bayes.errors import ModelError, ModelRefused
 from textual_bayes.surrogate.embedded.batching import Batcher, Routine
 from textual_bayes.surrogate.embedded.forward import Query, choose_forward
+from textual_bayes.surrogate.embedded.packing import pack_weights
 from textual_bayes.surrogate.embedded.tokens import ChatTokenizer
 from textual_bayes.surrogate.interface import (
     UNSTATED_CONTEXT,
@@ -24,7 +25,7 @@ from textual_bayes.surrogate.interface import (
 
 
 class EmbeddedEngine:
-    """A `Surrogate` on a transformers model. Safe to call from many threads, whose requests it batches."""
+    """A `Surrogate` on a transformers model, which it takes over. It batches the requests of all threads."""
 
     def __init__(self, name: str, model: Any, tokenizer: Any) -> None:
         ends = model.generation_config.eos_token_id
@@ -32,6 +33,7 @@ class EmbeddedEngine:
         self._vocabulary = model.get_input_embeddings().num_embeddings
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._info = SurrogateInfo(name, context or UNSTATED_CONTEXT, _fingerprint(model, self._tokenizer))
+        pack_weights(model)  # After the fingerprint, which reads them.
         self._batcher = Batcher(choose_forward(model))
 
     def info(self) -> SurrogateInfo:
