@@ -20,6 +20,8 @@ Chat = tuple[Message, ...]
 class ChatRequest:
     messages: Chat
     seed: int
+    opening: str = ""
+    """For a reply of one line: words to open it with, where the model allows that. They are not returned."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Completion:
     output_tokens: int = 0
     parameters: dict[str, Any] = field(default_factory=dict, compare=False)
     """What was really sent beside the messages, after any that the model refuses were dropped."""
+    model: str | None = field(default=None, compare=False)
+    """As the provider reported it."""
 
 
 class ChatModel(Protocol):

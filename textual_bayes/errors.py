@@ -38,7 +38,7 @@ class Unauthorized(TextualBayesError):
 
 
 class NotFound(TextualBayesError):
-    """No such job."""
+    """No such job, evaluation, calibration or prediction."""
 
 
 class Conflict(TextualBayesError):
@@ -71,6 +71,11 @@ class ServerError(TextualBayesError):
 
 class Interrupted(TextualBayesError):
     """The process is shutting down, so the call was abandoned."""
+
+
+def public_class(error: TextualBayesError) -> type[TextualBayesError]:
+    """The nearest class of the tree above. Other modules have private ones below it."""
+    return next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
 
 
 def require(results: Iterable[T | ModelError]) -> list[T]:

@@ -63,6 +63,6 @@ def locate(path: Sequence[int | str]) -> str:
         f"[{part}]" if isinstance(part, int) else f".{shorten(part, 60)}" for part in path if part != "[key]"
     )
     place = "".join(parts).removeprefix(".")
-    if len(path) > 1 and path[0] == "examples" and isinstance(path[1], int):
+    if len(path) > 1 and str(path[0]).endswith("examples") and isinstance(path[1], int):
         return f"{place} (row {path[1] + 1})"
     return place

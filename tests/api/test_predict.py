@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import ANY
 
 import pytest
 
@@ -10,7 +11,7 @@ from textual_bayes.errors import Conflict, InvalidInput, ModelRefused, ModelUnav
 
 @pytest.fixture
 def job(service):
-    return service.run(world.job(steps=5) | {"name": "words"})
+    return service.run(world.job(steps=5) | {"name": "words", "voting": {"early_stop": False}})
 
 
 def ask(service, *replies, **options):
@@ -35,6 +36,7 @@ def test_a_prediction_has_the_contracts_fields(service, job):
         "abstain": False,
         "bound": None,
         "alternatives": [{"answer": "no", "share": 0.1}],
+        "uncertainty": ANY,
         "samples": {"used": 10, "failed": 0, "unreadable": 0},
         "usage": {
             "answer": {"calls": 10, "input_tokens": 200, "output_tokens": 50, "usd": pytest.approx(4e-4)}
@@ -86,7 +88,7 @@ def test_the_local_model_averages_its_probabilities(service):
     job = service.run(world.job(steps=5, moves={"regrow": 1}) | {"models": {}})
     expected = sum(world.skill(prompt, "q0") for prompt in service.prompts(job)) / 10
 
-    prediction = service.client.predict(job.id, "q0")
+    prediction = service.client.predict(job.id, "q0", samples=10)
 
     assert (prediction.answer, prediction.agreement) == ("yes", pytest.approx(expected))
     with pytest.raises(InvalidInput, match="input: the request needs"):

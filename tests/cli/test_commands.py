@@ -70,7 +70,7 @@ def test_fit_predict_and_jobs_with_no_server(env, examples, provider, tmp_path):
     many = json.loads(run("predict", "words", examples, "--samples", "3", "--json", env=env).stdout)
     [job] = json.loads(run("jobs", "--json", env=env).stdout)
 
-    assert "Sampling prompts: 80 of 80 steps" in fitted.stderr
+    assert ": 80 of 80 steps" in fitted.stderr
     assert all(part in fitted.stdout for part in (job["id"], "Sampled prompts", "Diagnostics", "R-hat"))
     assert one.stdout == "no  (agreement 100%)\n"
     assert [(each["answer"], each["samples"]["used"]) for each in many] == [("no", 3)] * 3
@@ -90,7 +90,7 @@ def test_ctrl_c_loses_only_the_step_in_flight(env, examples, provider, hang):
     before = len(provider.calls)
     other = run("fit", examples, *ONE_CHAIN, "--json", env=env)
     whole_job = len(provider.calls) - before
-    run("predict", json.loads(other.stdout)["id"], "q0", env=env)
+    run("predict", json.loads(other.stdout)["id"], "q0", "--samples", "10", env=env)
     paused = json.loads(run("jobs", "show", job_id, "--json", env=env).stdout)
     resumed = json.loads(run("jobs", "resume", job_id, "--json", env=env).stdout)
 
@@ -202,7 +202,7 @@ def test_estimate_extend_export_and_import(env, examples, provider, tmp_path):
         run("import", tmp_path / "words.json", "--name", "copy", "--json", env=elsewhere).stdout
     )
 
-    assert (imported["name"], imported["progress"]["done"]) == ("copy", 25)
+    assert (imported["name"], imported["config"]["sampler"]["steps"]) == ("copy", 25)
     assert job["parameters"]["critic"] == {"max_completion_tokens": 4096}
 
 

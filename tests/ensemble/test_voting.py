@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from textual_bayes.ensemble.systems import Reply
-from textual_bayes.ensemble.voting import Group, spread, tally
+from textual_bayes.ensemble.voting import Group, Meanings, spread, tally
 from textual_bayes.task import Task
 
 
@@ -18,7 +18,7 @@ from textual_bayes.task import Task
     ],
 )
 def test_votes(answers, groups):
-    assert tally([Reply(answer) for answer in answers], Task()) == groups
+    assert tally([Reply(answer) for answer in answers], Meanings(Task())) == groups
 
 
 def test_probabilities_are_averaged_instead_of_voted():
@@ -26,7 +26,7 @@ def test_probabilities_are_averaged_instead_of_voted():
         Reply(max(p, key=p.get), probabilities=p) for p in [{"x": 0.6, "y": 0.4}] * 2 + [{"x": 0, "y": 1}]
     ]
 
-    winner, _ = tally(replies, Task("choice", ("x", "y")))
+    winner, _ = tally(replies, Meanings(Task("choice", ("x", "y"))))
 
     assert (winner.answer, winner.share) == ("y", pytest.approx(0.6))
 

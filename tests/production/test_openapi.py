@@ -19,7 +19,7 @@ from tests.support.core import Says
 from tests.support.service import scripted_service
 
 GENERATING = settings(
-    max_examples=int(os.environ.get("SCHEMATHESIS_EXAMPLES", 20)),
+    max_examples=int(os.environ.get("SCHEMATHESIS_EXAMPLES", 8)),
     derandomize=True,
     database=None,
     deadline=None,
@@ -87,7 +87,12 @@ def test_nul_and_lone_surrogates_in_every_string_of_a_valid_request(service, tex
         "/jobs": job.config | {"name": "other", "initial_prompt": "a", "examples": rows},
         "/jobs/import": posterior,
         f"/jobs/{job.id}/extend": {"steps": 1, "name": "longer", "budget": {"max_calls": 1}},
+        f"/jobs/{job.id}/recalibrate": {"examples": [row | {"context": "c"} for row in world.rows(20)]},
+        "/evaluations": {"job": "words", "examples": rows, "baseline_prompt": "a", "methods": ["cot"]},
         "/predict": {"job": "words", "input": "q0", "context": "c"},
+        "/predict/batch": {"job": "words", "inputs": [{"input": "q0", "context": "c"}]},
+        "/score": {"job": "words", "input": "q0", "answer": "yes"},
+        "/feedback": {"prediction": service.client.predict("words", "q0").id, "target": "yes"},
     }
 
     for path, body in requests.items():

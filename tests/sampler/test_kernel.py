@@ -21,7 +21,7 @@ from textual_bayes.keys import Key
 from textual_bayes.sampler import target as target_module
 from textual_bayes.sampler.kernel import step
 from textual_bayes.sampler.likelihood import Direct, Graded
-from textual_bayes.sampler.moves import Guided, Hosted, Regrow, Rewrite
+from textual_bayes.sampler.moves import Guided, Hosted, Redraw, Regrow, Rewrite
 from textual_bayes.sampler.state import State
 from textual_bayes.surrogate.interface import LOG_ZERO
 from textual_bayes.task import SYSTEM
@@ -197,3 +197,15 @@ def test_a_failed_call_is_never_a_rejection():
 
     with pytest.raises(ModelUnavailable):
         step(Key(), state_at("a", kernel.target), kernel)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_redraw_samples_the_prior_without_examples_and_the_posterior_with_them(rows):
+    chain_kernel = make_kernel(Redraw(), target=make_target(rows))
+    state, visited = state_at("a", chain_kernel.target), []
+
+    for index in range(12_000):
+        state, _ = step(Key((index,)), state, chain_kernel)
+        visited.append(state.texts["system"])
+
+    assert world.total_variation(visited, world.posterior(beta=bool(rows))) < 0.025

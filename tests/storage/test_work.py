@@ -13,7 +13,7 @@ from textual_bayes.sampler.state import Record
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.jobs import Draft
+from textual_bayes.storage.drafts import Draft
 from textual_bayes.storage.lifecycle import lock_job
 from textual_bayes.storage.tables import metadata
 from textual_bayes.storage.work import LeaseLost
@@ -49,7 +49,7 @@ def test_stages_open_one_after_another(storage):
         seen.append(lease.unit.stage)
         storage.work.finish(lease)
 
-    assert seen == ["prepare", "sample", "sample", "summarise"]
+    assert seen == ["prepare", "sample", "sample", "summarise", "calibrate"]
     assert storage.jobs.get("named").status == "succeeded"
 
 

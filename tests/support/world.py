@@ -33,11 +33,11 @@ _REASONING = {"careful": 0.9, "hasty": 0.35}
 
 def skill(prompt, question):
     """How likely the right answer is, to the surrogate and to the answering model."""
-    return _SKILL.get(prompt, 0.5) ** (0.7, 1.0, 1.3)[_row(question) % 3]
+    return _SKILL.get(prompt, 0.5) ** (0.7, 1.0, 1.3)[row_of(question) % 3]
 
 
 def right_answer(question):
-    return CHOICES[_row(question) % 2]
+    return CHOICES[row_of(question) % 2]
 
 
 def next_token(prefix, old=None, feedback=None):
@@ -76,6 +76,11 @@ def total_variation(prompts, truth):
 
 def encode(text):
     return [IDS[word] for word in text.split()]
+
+
+def rows(count, first=100):
+    """Labelled rows that no job of this world is trained on."""
+    return [{"input": f"q{row}", "target": right_answer(f"q{row}")} for row in range(first, first + count)]
 
 
 def job(**sampler):
@@ -143,6 +148,8 @@ def chat_reply(messages, seed):
         if rng.random() < skill(first.content.partition("\n")[0], question):
             return f"careful\nAnswer: {right}"
         return f"hasty\nAnswer: {CHOICES[1 - CHOICES.index(right)]}"
+    if "in other words" in first.content:
+        return f"{first.content.rpartition('Text: ')[2]} (wording {rng.randrange(1000)})"
     if "Write a better one" in first.content:
         return f'"{rng.choice(PROMPTS)}"'
     words = len(first.content.split("\n")[1].split())
@@ -173,5 +180,5 @@ def _size(request):
     return sum(len(message.content.split()) for message in request.messages)
 
 
-def _row(question):
+def row_of(question):
     return int(re.search(r"q(\d+)", question)[1])

@@ -2,12 +2,12 @@
 
 from fastapi import FastAPI
 
-from textual_bayes.api import control, events, jobs, predictions
+from textual_bayes.api import control, events, jobs, predictions, studies
 from textual_bayes.api.backend import Backend
 from textual_bayes.api.metrics import ServiceCollector
 from textual_bayes.web.app import create_base_app
 
-PREDICT_PATHS = ("/predict",)
+PREDICT_PATHS = ("/predict", "/predict/batch", "/score")
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -22,4 +22,6 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.backend = backend
     for module in (jobs, control, events, predictions):
         app.include_router(module.router)
+    app.include_router(studies.calibrations)
+    app.include_router(studies.evaluations)
     return app

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from textual_bayes.api.parameters import CurrentBackend, CurrentPayer, JobId
-from textual_bayes.runtime.caps import check_models
+from textual_bayes.api.starting import resume
 from textual_bayes.schemas.replies import Job
 from textual_bayes.schemas.requests import ResumeRequest
 
@@ -22,13 +22,7 @@ def resume_job(
     job: JobId, backend: CurrentBackend, payer: CurrentPayer, request: ResumeRequest | None = None
 ) -> Job:
     """Go on from the last stored step of each chain. The caller's key pays from here on."""
-    config = backend.storage.jobs.get(job, by_name=False).config
-    budget = request.budget if request and request.budget else config.budget
-    check_models(backend.models, config.models, budget, payer)
-    backend.storage.jobs.resume(job, budget, payer)
-    resumed = backend.storage.jobs.describe(job)
-    backend.broker.wake_job(job, again=True)
-    return resumed
+    return resume(backend.storage.jobs, job, request, backend, payer)
 
 
 @router.post("/{job}/promote")
@@ -40,5 +34,5 @@ def promote_job(job: JobId, backend: CurrentBackend) -> Job:
 
 @router.delete("/{job}", status_code=204)
 def delete_job(job: JobId, backend: CurrentBackend) -> None:
-    """Remove a job with its examples and steps. If its name points at it, the name goes too."""
+    """Remove a job with its steps, studies and predictions. If its name points at it, the name goes too."""
     backend.storage.jobs.delete(job)

@@ -2,24 +2,28 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
 
-from textual_bayes.api.backend import Backend
-from textual_bayes.api.parameters import CurrentBackend, CurrentPayer, JobId, Reference
-from textual_bayes.logs import add_to_log_context
+from textual_bayes.api.parameters import (
+    CurrentBackend,
+    CurrentPayer,
+    IdCursor,
+    IdempotencyKey,
+    JobId,
+    Limit,
+    Reference,
+)
+from textual_bayes.api.starting import announce
 from textual_bayes.runtime.portable import export_posterior
 from textual_bayes.runtime.submission import draft_extension, draft_import, draft_job
 from textual_bayes.schemas.posterior import Posterior
 from textual_bayes.schemas.replies import Estimate, Job, Page, Sample, Step
-from textual_bayes.schemas.requests import JOB_ID, ExtendRequest, JobSpec
+from textual_bayes.schemas.requests import ExtendRequest, JobSpec
 from textual_bayes.storage.steps import CURSOR_PATTERN
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
-Limit = Annotated[int, Query(ge=1, le=1000)]
-JobCursor = Annotated[str | None, Query(pattern=f"^{JOB_ID.pattern}$")]
 StepCursor = Annotated[str | None, Query(pattern=CURSOR_PATTERN)]
-IdempotencyKey = Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")]
 
 
 @router.post("", status_code=202)
@@ -32,7 +36,7 @@ def create_job(
 ) -> Job:
     """Start sampling prompts for a task."""
     draft = draft_job(spec, backend.models, payer, idempotency_key)
-    return _announce(backend.storage.jobs.create(draft), backend, response)
+    return announce(backend.storage.jobs, backend.storage.jobs.create(draft), backend, response)
 
 
 @router.post("/estimate")
@@ -47,7 +51,7 @@ def estimate_job(spec: JobSpec, backend: CurrentBackend, payer: CurrentPayer) ->
 def import_job(posterior: Posterior, backend: CurrentBackend, response: Response) -> Job:
     """Store an exported posterior as a succeeded job. It takes its name unless `config.promote` is false."""
     job_id = backend.storage.copies.adopt(posterior, draft_import(posterior, backend.models))
-    return _announce(job_id, backend, response)
+    return announce(backend.storage.jobs, job_id, backend, response)
 
 
 @router.post("/{job}/extend", status_code=202)
@@ -56,20 +60,12 @@ def extend_job(
 ) -> Job:
     """Make a new job whose chains go on from where a succeeded job's ended."""
     parent = backend.storage.jobs.get_succeeded(job, "be extended", by_name=False)
-    draft = draft_extension(parent, backend.storage.jobs.examples(parent.id), request, backend.models, payer)
-    return _announce(backend.storage.copies.extend(parent, draft), backend, response)
-
-
-def _announce(job_id: str, backend: Backend, response: Response) -> Job:
-    add_to_log_context(job_id=job_id)
-    job = backend.storage.jobs.describe(job_id)
-    backend.broker.wake_job(job_id)
-    response.headers["Location"] = f"/jobs/{job_id}"
-    return job
+    draft = draft_extension(parent, request, backend.storage, backend.models, payer)
+    return announce(backend.storage.jobs, backend.storage.copies.extend(parent, draft), backend, response)
 
 
 @router.get("")
-def list_jobs(backend: CurrentBackend, limit: Limit = 100, cursor: JobCursor = None) -> Page[Job]:
+def list_jobs(backend: CurrentBackend, limit: Limit = 100, cursor: IdCursor = None) -> Page[Job]:
     """Newest first."""
     return backend.storage.jobs.page(limit, cursor)
 

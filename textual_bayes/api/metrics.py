@@ -24,6 +24,9 @@ class ServiceCollector(Collector):
             yield _gauge("jobs", "Jobs", "status", totals.jobs)
             yield _gauge("work", "Units of work that are open", "state", totals.work)
             yield GaugeMetricFamily("textual_bayes_steps", "Steps of the stored jobs", totals.steps)
+            yield GaugeMetricFamily(
+                "textual_bayes_broken_bounds", "Jobs whose bound looks broken", totals.alarms
+            )
             for name in ("calls", "tokens", "usd"):
                 values = {role: getattr(used, name) for role, used in totals.usage.items()}
                 yield _gauge(f"job_{name}", f"What the stored jobs used, in {name}", "role", values)

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator
 
 from textual_bayes.api.backend import Backend
 from textual_bayes.logs import add_to_log_context
-from textual_bayes.schemas.requests import JOB_ID
+from textual_bayes.schemas.requests import ID
 from textual_bayes.storage.records import Payer
 from textual_bayes.validation import Text
 
@@ -26,7 +26,7 @@ async def _payer(request: Request, backend: CurrentBackend) -> Payer | None:
 
 
 def _logged(reference: str) -> str:
-    if JOB_ID.fullmatch(reference):
+    if ID.fullmatch(reference):
         add_to_log_context(job_id=reference)
     return reference
 
@@ -34,3 +34,6 @@ def _logged(reference: str) -> str:
 CurrentPayer = Annotated[Payer | None, Depends(_payer)]
 Reference = Annotated[Text, AfterValidator(_logged), Path(description="A job's id or name")]
 JobId = Annotated[Text, AfterValidator(_logged), Path(description="A job's id")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+IdCursor = Annotated[str | None, Query(pattern=f"^{ID.pattern}$")]
+IdempotencyKey = Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")]

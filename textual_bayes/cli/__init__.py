@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 from textual_bayes._version import __version__
-from textual_bayes.cli import data, demo, doctor, fit, jobs, portable, predict, servers
+from textual_bayes.cli import data, demo, doctor, fit, jobs, portable, predict, servers, studies
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.text import printable
 
@@ -21,6 +21,10 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
+app.command()(predict.score)
+app.command()(predict.feedback)
+app.command()(studies.evaluate)
+app.command()(studies.recalibrate)
 app.command()(portable.export)
 app.command("import")(portable.import_)
 app.add_typer(jobs.app, name="jobs")

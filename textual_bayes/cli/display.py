@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 from textual_bayes.sampler.report import Diagnostics
-from textual_bayes.schemas.replies import Estimate, Job, Prediction, Sample
+from textual_bayes.schemas.predictions import Prediction
+from textual_bayes.schemas.replies import Background, Estimate, Job, Sample
 from textual_bayes.text import printable
 
 PROMPTS_SHOWN = 8
@@ -43,9 +44,18 @@ def print_table(rows: Iterable[Iterable[object]], headers: Iterable[str] = ()) -
     out.print(table)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}", err)
+
+
+def progress(work: Background) -> str:
+    return f"{work.progress.done:,} of {work.progress.total:,} steps"
+
+
 def print_job(job: Job, samples: Iterable[Sample]) -> None:
     name = f" ({job.name})" if job.name else ""
-    say(f"Job {job.id}{name}: {job.status}, {job.progress.done:,} of {job.progress.total:,} steps")
+    say(f"Job {job.id}{name}: {job.status}, {progress(job)}")
     if reason := job.error or job.waiting:
         say(f"Reason: {reason}")
     if not job.exact:
@@ -53,6 +63,9 @@ def print_job(job: Job, samples: Iterable[Sample]) -> None:
     _print_prompts(samples)
     if job.diagnostics:
         _print_diagnostics(job.diagnostics)
+    if job.calibration:
+        heading("Calibration")
+        out.print(printable(job.calibration.summary))
     if job.usage:
         heading("Usage")
         rows = [
@@ -64,8 +77,7 @@ def print_job(job: Job, samples: Iterable[Sample]) -> None:
 def print_estimate(estimate: Estimate, console: Console = out) -> None:
     cost = "" if estimate.usd is None else f", ${estimate.usd:,.2f}"
     say(f"Estimate: up to {estimate.calls:,} hosted calls, about {estimate.tokens:,} tokens{cost}", console)
-    for warning in estimate.warnings:
-        say(f"warning: {warning}", err)
+    warn(estimate.warnings)
 
 
 def print_prediction(prediction: Prediction, indent: str = "") -> None:
@@ -73,11 +85,11 @@ def print_prediction(prediction: Prediction, indent: str = "") -> None:
         say(f"{indent}No answer: none of the replies could be read.")
     else:
         others = "".join(f"; {group.answer} {group.share:.0%}" for group in prediction.alternatives[:3])
-        say(f"{indent}{prediction.answer}  (agreement {prediction.agreement:.0%}{others})")
+        confidence = f"confidence {prediction.confidence:.0%}; " if prediction.calibrated else ""
+        say(f"{indent}{prediction.answer}  ({confidence}agreement {prediction.agreement:.0%}{others})")
         if prediction.abstain:
-            say(f"{indent}Abstained: most calls failed, so do not act on this answer.")
-    for warning in prediction.warnings:
-        say(f"warning: {warning}", err)
+            say(f"{indent}Abstained: do not act on this answer.")
+    warn(prediction.warnings)
 
 
 def _print_prompts(samples: Iterable[Sample]) -> None:

@@ -19,8 +19,14 @@ def _sampler(help: str) -> Any:
 
 
 def fit(
-    file: Annotated[Path, typer.Argument(help="Labelled examples: JSON Lines, JSON, CSV or TSV.")],
-    constraints: Annotated[str, typer.Option(help="What a good prompt for this task says.")],
+    file: Annotated[
+        Path | None, typer.Argument(help="Labelled examples: JSON Lines, JSON, CSV or TSV.")
+    ] = None,
+    constraints: Annotated[str | None, typer.Option(help="What a good prompt for this task says.")] = None,
+    job_file: Annotated[
+        Path | None, typer.Option(help="JSON with any fields of POST /jobs. Flags override it.")
+    ] = None,
+    objective: Annotated[str | None, typer.Option(help="labels, or prior, which needs no FILE.")] = None,
     name: Annotated[str | None, typer.Option(help="A name that the job takes when it succeeds.")] = None,
     initial_prompt: Annotated[str | None, typer.Option(help="A prompt to start from.")] = None,
     choices: Annotated[
@@ -29,6 +35,12 @@ def fit(
     ] = None,
     answer_model: Annotated[str | None, _model("Answers the inputs")] = None,
     critic_model: Annotated[str | None, _model("Gives feedback on prompts")] = None,
+    judge_model: Annotated[str | None, _model("Compares free text by meaning")] = None,
+    max_error: flags.MaxError = None,
+    delta: flags.Delta = None,
+    calibration_fraction: Annotated[
+        float | None, typer.Option(help="The share of FILE to calibrate on.", rich_help_panel="Confidence")
+    ] = None,
     chains: Annotated[int | None, _sampler("Chains to run.")] = None,
     warmup: Annotated[int | None, _sampler("Steps of each chain that are discarded.")] = None,
     steps: Annotated[int | None, _sampler("Steps of each chain after warm-up.")] = None,
@@ -40,9 +52,7 @@ def fit(
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
-    estimate: Annotated[
-        bool, typer.Option("--estimate", help="Only estimate the hosted calls.", rich_help_panel="Budget")
-    ] = False,
+    estimate: flags.Estimate = False,
     input_column: flags.InputColumn = None,
     context_column: flags.ContextColumn = None,
     target_column: flags.TargetColumn = None,
@@ -50,38 +60,41 @@ def fit(
     as_json: flags.Json = False,
 ) -> None:
     """Sample prompts for a task, from a file of examples."""
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.cli.following import estimate_and_run
     from textual_bayes.files.columns import Columns
+    from textual_bayes.files.documents import read_document
     from textual_bayes.files.examples import read_examples
 
     schedule = given(chains=chains, warmup=warmup, steps=steps, thin=thin)
-    body = given(
+    flagged = given(
         constraints=constraints,
-        examples=read_examples(file, Columns(input_column, context_column, target_column)),
+        objective=objective,
         name=name,
         initial_prompt=initial_prompt,
         choices=choices[0].split(",") if choices and len(choices) == 1 else choices,
-        models=given(answer=answer_model, critic=critic_model),
+        models=given(answer=answer_model, critic=critic_model, judge=judge_model),
         sampler=schedule | given(beta=beta, likelihood=likelihood, moves=_weights(moves), seed=seed),
+        calibration=given(fraction=calibration_fraction, max_error=max_error, delta=delta),
         budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
     )
-    _run(body, url, estimate, as_json)
-
-
-def _run(body: dict[str, Any], url: str | None, only_estimate: bool, as_json: bool) -> None:
-    from textual_bayes.cli import display
-    from textual_bayes.cli.connection import connect
-    from textual_bayes.cli.following import follow, report
-
+    body = _override(read_document(job_file) if job_file else {}, flagged)
+    if "constraints" not in body:
+        raise InvalidInput("say what a good prompt is, with --constraints TEXT or in --job-file")
+    if file:
+        body["examples"] = read_examples(file, Columns(input_column, context_column, target_column))
     with connect(url) as connection:
-        # This also checks the job, so that a mistake need not wait for a model to download.
-        estimate = connection.client.estimate(**body)
-        if only_estimate:
-            (display.print_json if as_json else display.print_estimate)(estimate)
-            return
-        if estimate.calls:
-            display.print_estimate(estimate, display.err)
-        with connection.working():
-            report(connection, follow(connection, connection.client.fit(**body).id), as_json)
+        estimate_and_run(
+            connection, connection.client.estimate, connection.client.fit, body, estimate, as_json
+        )
+
+
+def _override(body: dict[str, Any], flagged: dict[str, Any]) -> dict[str, Any]:
+    """A flag changes one field of a section, and leaves the section's other fields as the file has them."""
+    return body | {
+        name: body[name] | value if isinstance(value, dict) and isinstance(body.get(name), dict) else value
+        for name, value in flagged.items()
+    }
 
 
 def _weights(moves: str | None) -> dict[str, float] | None:

@@ -8,6 +8,8 @@ Url = Annotated[
     str | None,
     typer.Option(help="A server. By default the one that is running on this machine, or else this process."),
 ]
+Job = Annotated[str, typer.Argument(help="A job's id or name.")]
+JobId = Annotated[str, typer.Argument(help="A job's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 InputColumn = Annotated[str | None, typer.Option(help="The column of inputs.", rich_help_panel="File")]
@@ -17,6 +19,19 @@ TargetColumn = Annotated[str | None, typer.Option(help="The column of targets.",
 MaxCalls = Annotated[int | None, typer.Option(help="Cap on hosted calls.", rich_help_panel="Budget")]
 MaxTokens = Annotated[int | None, typer.Option(help="Cap on hosted tokens.", rich_help_panel="Budget")]
 MaxUsd = Annotated[float | None, typer.Option(help="Cap on cost, in US dollars.", rich_help_panel="Budget")]
+Estimate = Annotated[
+    bool, typer.Option("--estimate", help="Only estimate the hosted calls.", rich_help_panel="Budget")
+]
+
+MaxError = Annotated[
+    float | None,
+    typer.Option(
+        help="Abstain so that at most this share of answers is wrong.", rich_help_panel="Confidence"
+    ),
+]
+Delta = Annotated[
+    float | None, typer.Option(help="The chance that this bound fails.", rich_help_panel="Confidence")
+]
 
 
 def given(**values: Any) -> dict[str, Any]:

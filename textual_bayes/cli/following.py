@@ -1,49 +1,96 @@
-"""Following a job to its end, with a progress bar."""
+"""Following a job, an evaluation or a calibration to its end, with a progress bar."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from textual_bayes.cli import display
+from textual_bayes.cli import display, reports
 from textual_bayes.cli.connection import Connection
+from textual_bayes.client import Client
 from textual_bayes.errors import TextualBayesError
-from textual_bayes.schemas.replies import Job
+from textual_bayes.schemas.replies import Background, Estimate, Job
+from textual_bayes.schemas.studies import CalibrationRun, Evaluation
+
+B = TypeVar("B", bound=Background)
 
 REPORTS = 10
 """Where there is no terminal to redraw, progress is this many lines."""
 
+_DOING = {
+    "prepare": "Starting chains",
+    "sample": "Sampling prompts",
+    "baselines": "Preparing baselines",
+    "answer": "Answering labelled rows",
+}
 
-def follow(connection: Connection, job_id: str) -> Job:
+
+def estimate_and_run(
+    connection: Connection,
+    estimate: Callable[..., Estimate],
+    start: Callable[..., Background],
+    body: dict[str, Any],
+    only_estimate: bool,
+    as_json: bool,
+) -> None:
+    # This also checks the request, so that a mistake need not wait for a model to download.
+    expected = estimate(**body)
+    if only_estimate:
+        (display.print_json if as_json else display.print_estimate)(expected)
+        return
+    if expected.calls:
+        display.print_estimate(expected, display.err)
+    else:
+        display.warn(expected.warnings)
+    with connection.working():
+        report(connection, follow(connection, start(**body)), as_json)
+
+
+def follow(connection: Connection, started: B) -> B:
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(*columns, console=display.err, disable=not display.err.is_terminal)
-    bar = progress.add_task("Starting chains", total=None)
+    bar = progress.add_task("Starting", total=None)
     reported = 0
 
-    def show(job: Job) -> None:
+    def show(current: B) -> None:
         nonlocal reported
-        done, total = job.progress.done, job.progress.total
-        doing = "Waiting for a model" if job.waiting else "Sampling prompts" if done else "Starting chains"
+        done, total = current.progress.done, current.progress.total
+        doing = "Waiting for a model" if current.waiting else _DOING.get(current.stage or "", "Finishing")
         progress.update(bar, description=doing, completed=done, total=total)
-        if progress.disable and done * REPORTS // total > reported:
+        if progress.disable and total and done * REPORTS // total > reported:
             reported = done * REPORTS // total
-            display.say(f"{doing}: {done:,} of {total:,} steps", display.err)
+            display.say(f"{doing}: {display.progress(current)}", display.err)
 
     try:
         with progress:
-            return connection.client.wait(job_id, on_progress=show)
+            return connection.client.wait(started, on_progress=show)
     except KeyboardInterrupt:
         if connection.backend:
-            advice = f"Stopping. The finished steps are saved. To go on: textual-bayes jobs resume {job_id}"
+            advice = (
+                f"Stopping. The finished steps are saved. To go on: textual-bayes jobs resume {started.id}"
+            )
         else:
-            advice = f"The job goes on at the server. To stop it: textual-bayes jobs cancel {job_id}"
+            advice = f"It goes on at the server. To stop it: textual-bayes jobs cancel {started.id}"
         display.say(advice, display.err)
         raise
 
 
-def report(connection: Connection, job: Job, as_json: bool = False) -> None:
-    """Print a job that has ended, and fail the command unless it succeeded."""
+def report(connection: Connection, ended: Background, as_json: bool = False) -> None:
+    """Print what has ended, and fail the command unless it succeeded."""
+    if as_json or ended.status == "succeeded":
+        show(connection.client, ended, as_json)
+    if ended.status != "succeeded":
+        raise TextualBayesError(
+            f"{ended.id} ended as {ended.status}" + (f": {ended.error}" if ended.error else "")
+        )
+
+
+def show(client: Client, work: Background, as_json: bool) -> None:
     if as_json:
-        display.print_json(job)
-    elif job.status == "succeeded":
-        display.print_job(job, connection.client.samples(job.id))
-    if job.status != "succeeded":
-        reason = f": {job.error}" if job.error else ""
-        raise TextualBayesError(f"job {job.id} ended as {job.status}{reason}")
+        display.print_json(work)
+    elif isinstance(work, Job):
+        display.print_job(work, client.samples(work.id))
+    elif isinstance(work, Evaluation):
+        reports.print_evaluation(work)
+    elif isinstance(work, CalibrationRun):
+        reports.print_calibration(work)

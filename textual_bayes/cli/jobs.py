@@ -1,15 +1,22 @@
-"""`jobs`: list jobs, and look at or control one."""
+"""`jobs`: list jobs, and look at or control a job, an evaluation or a calibration."""
+
+from __future__ import annotations
 
 from itertools import islice
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from textual_bayes.cli import flags
+from textual_bayes.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from textual_bayes.client import Client
+    from textual_bayes.schemas.replies import Background, Job
 
 app = typer.Typer(help="List jobs, or show, cancel, resume, extend, promote or delete one.")
 
-JobId = Annotated[str, typer.Argument(help="A job's id.")]
+AnyId = Annotated[str, typer.Argument(help="The id of a job, an evaluation or a calibration.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -41,51 +48,61 @@ def list_jobs(
 
 @app.command()
 def show(
-    job: Annotated[str, typer.Argument(help="A job's id or name.")],
+    job: Annotated[
+        str, typer.Argument(help="A job's name, or the id of a job, an evaluation or a calibration.")
+    ],
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show a job's prompts, diagnostics and usage."""
-    _act("job", job, url, as_json)
+    """Show a job's prompts, diagnostics, calibration and usage, or an evaluation's figures."""
+    from textual_bayes.cli import following
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.schemas.replies import Job
+
+    with connect(url) as connection:
+        work = _find(connection.client, job, by_name=True)
+        following.show(connection.client, work, as_json)
+        if isinstance(work, Job) and work.status == "succeeded" and not as_json:
+            _print_aftermath(connection.client, work)
 
 
 @app.command()
-def cancel(job: JobId, url: flags.Url = None, as_json: flags.Json = False) -> None:
-    """Stop a job. It can be resumed."""
+def cancel(job: AnyId, url: flags.Url = None, as_json: flags.Json = False) -> None:
+    """Stop it. It can be resumed."""
     _act("cancel", job, url, as_json)
 
 
 @app.command()
-def promote(job: JobId, url: flags.Url = None, as_json: flags.Json = False) -> None:
-    """Point a job's name at it."""
+def promote(job: AnyId, url: flags.Url = None, as_json: flags.Json = False) -> None:
+    """Point a job's name at it, or make a job use one of its calibrations."""
     _act("promote", job, url, as_json)
 
 
 @app.command()
 def resume(
-    job: JobId,
+    job: AnyId,
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Go on with a job that was interrupted, cancelled, out of budget or failed."""
+    """Go on with what was interrupted, cancelled, out of budget or failed."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import follow, report
 
     caps = flags.given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd)
     with connect(url) as connection:
-        # Raising one cap must not lift the others.
-        budget = connection.client.job(job).config["budget"] | caps
+        work = _find(connection.client, job)
         with connection.working():
-            connection.client.resume(job, budget=budget)
-            report(connection, follow(connection, job), as_json)
+            # Raising one cap must not lift the others.
+            resumed = connection.client.resume(work, budget=work.budget | caps)
+            report(connection, follow(connection, resumed), as_json)
 
 
 @app.command()
 def extend(
-    job: JobId,
+    job: flags.JobId,
     steps: Annotated[int, typer.Option(help="How many more steps each chain takes.")],
     url: flags.Url = None,
     as_json: flags.Json = False,
@@ -95,26 +112,55 @@ def extend(
     from textual_bayes.cli.following import follow, report
 
     with connect(url) as connection, connection.working():
-        report(connection, follow(connection, connection.client.extend(job, steps).id), as_json)
+        report(connection, follow(connection, connection.client.extend(job, steps)), as_json)
 
 
 @app.command()
-def delete(job: JobId, url: flags.Url = None) -> None:
-    """Remove a job, with its examples and samples."""
+def delete(job: AnyId, url: flags.Url = None) -> None:
+    """Remove an evaluation, or a job with all that belongs to it."""
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:
-        connection.client.delete(job)
+        connection.client.delete(_find(connection.client, job))
     print(f"Deleted {job}")
 
 
-def _act(action: Literal["job", "cancel", "promote"], reference: str, url: str | None, as_json: bool) -> None:
-    from textual_bayes.cli import display
+def _act(action: Literal["cancel", "promote"], id: str, url: str | None, as_json: bool) -> None:
+    from textual_bayes.cli import following
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:
-        job = getattr(connection.client, action)(reference)
-        if as_json:
-            display.print_json(job)
-        else:
-            display.print_job(job, connection.client.samples(job.id))
+        client = connection.client
+        following.show(client, getattr(client, action)(_find(client, id)), as_json)
+
+
+def _find(client: Client, reference: str, by_name: bool = False) -> Background:
+    from textual_bayes.schemas.requests import ID
+
+    if kind := ID.fullmatch(reference):
+        work: Background = {"job": client.job, "eval": client.evaluation, "cal": client.calibration}[kind[1]](
+            reference
+        )
+        return work
+    if not by_name:
+        raise InvalidInput(f"{reference!r} is not an id. A change takes an id, because a name can move")
+    return client.job(reference)
+
+
+def _print_aftermath(client: Client, job: Job) -> None:
+    from textual_bayes.cli import display, reports
+
+    if (live := client.live(job.id)).predictions:
+        reports.print_live(live)
+    studies = [*client.calibrations(job.id), *client.evaluations(job.id)]
+    if len(studies) > 1:
+        display.heading("Calibrations and evaluations")
+        rows = [
+            (
+                each.id,
+                "in use" if getattr(each, "current", False) else each.status,
+                f"{each.created_at:%Y-%m-%d %H:%M}",
+            )
+            for each in studies
+        ]
+        display.print_table(rows, ("id", "status", "started (UTC)"))

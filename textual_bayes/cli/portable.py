@@ -11,7 +11,7 @@ from textual_bayes.errors import InvalidInput
 
 
 def export(
-    job: Annotated[str, typer.Argument(help="A job's id or name.")],
+    job: flags.Job,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new file. By default it is printed.")
     ] = None,
@@ -42,15 +42,10 @@ def import_(
     """Store an exported posterior as a succeeded job, which takes its name."""
     from textual_bayes.cli import display
     from textual_bayes.cli.connection import connect
-    from textual_bayes.files.decoding import read_text
+    from textual_bayes.files.documents import read_document
 
-    try:
-        document = json.loads(read_text(file))
-    except InvalidInput as error:
-        raise InvalidInput(f"{file.name}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{file.name}: not valid JSON ({error})") from None
-    if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
+    document = read_document(file)
+    if not isinstance(document.get("config"), dict):
         raise InvalidInput(f"{file.name}: not a posterior that `export` wrote")
     document["config"] |= flags.given(name=name)
     with connect(url) as connection:

@@ -14,7 +14,7 @@ from textual_bayes.errors import require
 from textual_bayes.keys import Key
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.metering import Meter
-from textual_bayes.schemas.replies import Prediction
+from textual_bayes.schemas.predictions import Prediction
 from textual_bayes.settings import load_settings
 from textual_bayes.task import SYSTEM, Question
 
@@ -32,7 +32,7 @@ def run_tour() -> None:
 
     with private_server(settings) as connection, connection.working():
         assert connection.backend is not None
-        job = follow(connection, connection.client.fit(**body).id)
+        job = follow(connection, connection.client.fit(**body))
         display.say("")
         report(connection, job)
 

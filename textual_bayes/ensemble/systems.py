@@ -82,7 +82,9 @@ class LocalSystem:
         self, runs: Sequence[Run], chats: list[Chat], reasonings: list[str]
     ) -> list[Reply | ModelError]:
         openings = list(zip(chats, map(answer_prefill, reasonings), strict=True))
-        results = score_choices(self.surrogate, self.task.choices, openings)
+        distinct = list(dict.fromkeys(openings))  # An ensemble often holds one prompt several times.
+        scored = dict(zip(distinct, score_choices(self.surrogate, self.task.choices, distinct), strict=True))
+        results = [scored[opening] for opening in openings]
         return [
             result if isinstance(result, ModelError) else _likeliest(result, reasoning)
             for result, reasoning in zip(results, reasonings, strict=True)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from textual_bayes.chat import ChatRequest, Completion
-from textual_bayes.providers.hosted import HostedChat
+from textual_bayes.providers.hosted import HostedChat, reported_model
 from textual_bayes.text import storable
 
 VERSION = "2026-10-21"
@@ -41,4 +41,5 @@ def _parse(reply: Any) -> Completion:
         finished=reply["stop_reason"] in ("end_turn", "stop_sequence"),
         input_tokens=sum(int(usage.get(counter) or 0) for counter in _INPUT_COUNTERS),
         output_tokens=int(usage.get("output_tokens") or 0),
+        model=reported_model(reply),
     )

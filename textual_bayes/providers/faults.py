@@ -22,6 +22,8 @@ _OUT_OF_MONEY = {
     "enforced_spend_limit_reached",
 }
 
+_ABOUT_ACCOUNT = re.compile(r"credit|quota|billing|usage limit|spend limit|api key", re.IGNORECASE)
+
 
 class Busy(ModelUnavailable):
     """A passing failure, with the server's word on how long to wait."""
@@ -43,6 +45,13 @@ class Rejected(ModelRefused):
         super().__init__(message)
         self.status = status
         self.parameter = parameter
+
+
+def blames_input(error: ModelError) -> bool:
+    """Whether the model turned down this text, as too long or by a filter, and may well take the next."""
+    if isinstance(error, Rejected):
+        return error.status in (400, 413, 422) and not _ABOUT_ACCOUNT.search(str(error))
+    return isinstance(error, ModelRefused)
 
 
 def find_error(body: Any) -> Mapping[str, Any] | None:

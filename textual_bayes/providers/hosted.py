@@ -9,6 +9,7 @@ from textual_bayes.chat import ChatRequest, Completion
 from textual_bayes.errors import ModelError
 from textual_bayes.providers.endpoint import Endpoint
 from textual_bayes.providers.faults import Rejected
+from textual_bayes.text import storable
 
 _UNSUPPORTED = re.compile(r"support|unknown|unrecogni[sz]ed|not (?:permitted|allowed)|deprecated")
 _TOO_LARGE = re.compile("too large|at most|exceed")
@@ -62,6 +63,11 @@ class HostedChat:
             else:
                 parameters.pop("seed", None)
                 return replace(completion, parameters=parameters)
+
+
+def reported_model(reply: Any) -> str | None:
+    name = reply.get("model")
+    return storable(name[:200]) if isinstance(name, str) and name else None
 
 
 def _blamed(error: Rejected, sent: list[str]) -> str | None:

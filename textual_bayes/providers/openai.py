@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from textual_bayes.chat import ChatRequest, Completion
-from textual_bayes.providers.hosted import HostedChat
+from textual_bayes.providers.hosted import HostedChat, reported_model
 from textual_bayes.text import storable
 
 _OTHER_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
@@ -48,4 +48,5 @@ def _parse(reply: Any) -> Completion:
         finished=choice.get("finish_reason") not in ("length", "content_filter"),
         input_tokens=int(usage.get("prompt_tokens") or 0),
         output_tokens=int(usage.get("completion_tokens") or 0),
+        model=reported_model(reply),
     )

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from textual_bayes.chat import ChatModel
+from textual_bayes.ensemble.judges import ChatJudge, Judge, LocalJudge
+from textual_bayes.ensemble.polling import Pollster
 from textual_bayes.ensemble.systems import ANSWER_TOKENS, ChatSystem, LocalSystem, System
 from textual_bayes.keys import Key
 from textual_bayes.models import Models
@@ -14,7 +16,7 @@ from textual_bayes.sampler.chain import Chain
 from textual_bayes.sampler.critic import Critic
 from textual_bayes.sampler.kernel import Kernel
 from textual_bayes.sampler.likelihood import REASONING_CHARACTERS, Direct, Graded, Likelihood, Reasoned
-from textual_bayes.sampler.moves import Guided, Hosted, Move, Regrow, Rewrite
+from textual_bayes.sampler.moves import Guided, Hosted, Move, Redraw, Regrow, Rewrite
 from textual_bayes.sampler.prior import Prior
 from textual_bayes.sampler.state import MoveName
 from textual_bayes.sampler.target import Target
@@ -46,6 +48,26 @@ class Assembly:
         reasoner = chat if self.config.sampler.likelihood == "reasoned" else None
         return LocalSystem(task, self.surrogate("answer"), _temperature(model), reasoner)
 
+    def pollster(self) -> Pollster:
+        return Pollster(self.config.task, self.system(), self._judge())
+
+    def answering_model(self) -> str | None:
+        """What has really been answering, as far as that is known."""
+        if not self.config.models.answer.is_local:
+            return self.meter.models.get("answer")
+        info = self.surrogate().info()
+        return f"{info.model} ({info.fingerprint[:12]})"
+
+    def critic(self, plan: Plan) -> Critic:
+        return Critic(self.config.task, self.system(), self._writer(plan))
+
+    def rewriter(self, plan: Plan) -> Move:
+        """TextGrad's rewrite, by the critic's own model."""
+        return Rewrite() if self.config.models.critic.is_local else Hosted(self._writer(plan))
+
+    def paraphraser(self) -> ChatModel:
+        return self._chat("critic", self.config.models.critic, LOCAL_REASONING_TOKENS)
+
     def target(self, plan: Plan, examples: Sequence[Example]) -> Target:
         prior = Prior(self.surrogate(), self.config.constraints, plan.prompt_style, plan.max_prompt_tokens)
         by_row = {example.row: example for example in examples}
@@ -54,10 +76,8 @@ class Assembly:
         )
 
     def chain(self, plan: Plan, examples: Sequence[Example], index: int) -> Chain:
-        options, target = self.config.sampler, self.target(plan, examples)
-        writer = self._chat("critic", self.config.models.critic, plan.max_prompt_tokens)
-        critic = Critic(self.config.task, self.system(), writer)
-        known = [Rewrite(), Guided(), Regrow(), Hosted(writer)]
+        options, target, critic = self.config.sampler, self.target(plan, examples), self.critic(plan)
+        known = [Rewrite(), Guided(), Regrow(), Redraw(), Hosted(critic.model)]
 
         def kernel(weights: Mapping[MoveName, float], optimise: bool) -> Kernel:
             moves: list[tuple[Move, float]] = [
@@ -86,11 +106,25 @@ class Assembly:
             return Reasoned(task, self.surrogate(), self.system(), _reasoning_characters(plan))
         return Graded(task, self.system(), options.epsilon)
 
+    def _writer(self, plan: Plan) -> ChatModel:
+        return self._chat("critic", self.config.models.critic, plan.max_prompt_tokens)
+
+    def _judge(self) -> Judge | None:
+        model = self.config.models.judge
+        if model is None or self.config.answer_type != "text":
+            return None
+        return (
+            LocalJudge(self.surrogate("judge")) if model.is_local else ChatJudge(self._hosted("judge", model))
+        )
+
     def _chat(self, role: str, model: ModelSpec, local_tokens: int) -> ChatModel:
         if model.is_local:
             return LocalChat(
                 self.surrogate(role), model.max_output_tokens or local_tokens, _temperature(model)
             )
+        return self._hosted(role, model)
+
+    def _hosted(self, role: str, model: ModelSpec) -> ChatModel:
         accounts = [
             *self.meter.accounts,
             *daily_accounts("provider", model.provider, self.models.daily_cap(model)),

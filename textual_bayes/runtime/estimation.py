@@ -1,14 +1,16 @@
-"""What a job will ask of hosted models, worked out without calling one.
+"""What work will ask of hosted models, worked out without calling one.
 
-Calls are an upper estimate, as early rejection and invalid draws save some. Tokens are a guess.
+Calls are an upper estimate, as early rejection and early stopping save some. Tokens are a guess.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from textual_bayes.evaluation.report import Method
 from textual_bayes.models import Models
 from textual_bayes.sampler import tempering
-from textual_bayes.sampler.state import MoveName
+from textual_bayes.sampler.state import PRIOR_MOVES, MoveName
 from textual_bayes.sampler.templates import QUOTED_CHARACTERS
 from textual_bayes.schemas.replies import Estimate
 from textual_bayes.schemas.requests import JobConfig
@@ -18,29 +20,53 @@ from textual_bayes.usage import Usage
 BYTES_A_TOKEN = 4
 INSTRUCTION_TOKENS = 60
 """A prompt, with the answer format or the critic's template around it."""
-OUTPUT_TOKENS = {"answer": 150, "critic": 60}
+OUTPUT_TOKENS = {"answer": 150, "critic": 60, "judge": 20}
+JUDGE_INPUT_TOKENS = 200
 
 
 def estimate(
-    config: JobConfig, training: Sequence[Example], models: Models, more_steps: int | None = None
+    config: JobConfig,
+    training: Sequence[Example],
+    calibrating: Sequence[Example],
+    models: Models,
+    more_steps: int | None = None,
 ) -> Estimate:
     """`more_steps`: only so many further steps of chains that have already run."""
-    calls = _count_calls(config, len(training), more_steps)
-    row_tokens = fmean(len(example.question.text.encode()) for example in training) / BYTES_A_TOKEN
+    calls = _polling_calls(config, len(calibrating))
+    calls.update(_sampling_calls(config, len(training), more_steps))
+    return _priced(config, calls, [*training, *calibrating], models)
+
+
+def estimate_study(
+    config: JobConfig,
+    rows: Sequence[Example],
+    models: Models,
+    methods: Sequence[Method] = ("posterior",),
+    rewrites: int = 0,
+) -> Estimate:
+    calls = _polling_calls(config, len(rows) * len(methods))
+    calls["answer"] += rewrites * config.sampler.feedback_examples
+    calls["critic"] += 2 * rewrites + ("paraphrase" in methods) * len(rows) * config.voting.samples
+    return _priced(config, calls, rows, models)
+
+
+def _priced(config: JobConfig, calls: Mapping[str, int], rows: Sequence[Example], models: Models) -> Estimate:
+    row_tokens = fmean([len(example.question.text.encode()) for example in rows] or [0]) / BYTES_A_TOKEN
     quoted = min(row_tokens, QUOTED_CHARACTERS / BYTES_A_TOKEN) + OUTPUT_TOKENS["answer"]
     input_tokens = {
         "answer": INSTRUCTION_TOKENS + row_tokens,
-        "critic": 2 * INSTRUCTION_TOKENS + min(config.sampler.feedback_examples, len(training)) * quoted,
+        "critic": 2 * INSTRUCTION_TOKENS + min(config.sampler.feedback_examples, len(rows)) * quoted,
+        "judge": JUDGE_INPUT_TOKENS,
     }
     usage, unpriced = {}, []
-    for role, count in calls.items():
-        model = config.models.by_role()[role]
+    for role, model in config.models.by_role().items():
+        count = calls.get(role, 0)
         if model.is_local or not count:
             continue
         each_output = min(OUTPUT_TOKENS[role], model.max_output_tokens or OUTPUT_TOKENS[role])
-        tokens = round(count * input_tokens[role]), round(count * each_output)
+        tokens = round(count * input_tokens[role]), count * each_output
         price = models.price(model)
-        usage[role] = Usage(round(count), *tokens, usd=price.of(*tokens) if price else 0.0)
+        usage[role] = Usage(count, *tokens, usd=price.of(*tokens) if price else 0.0)
         unpriced += [] if price else [model.name]
     total = sum(usage.values(), Usage())
     return Estimate(
@@ -52,15 +78,20 @@ def estimate(
     )
 
 
-def _count_calls(config: JobConfig, rows: int, more_steps: int | None) -> dict[str, float]:
+def _polling_calls(config: JobConfig, questions: int) -> Counter[str]:
+    # A judge may group after each wave, and then grades.
+    judging = len(list(config.voting.rule.waves())) + 1 if config.answer_type == "text" else 0
+    return Counter(answer=questions * config.voting.samples, judge=questions * judging)
+
+
+def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> dict[str, int]:
     options = config.sampler
     warmup, steps = (0, more_steps) if more_steps else (options.warmup, options.steps)
     batch = min(rows, options.batch_size or rows)
 
     # An exact step asks for feedback on the way back too.
-    reviews = warmup * (1 - _share(options.warmup_moves, "regrow")) + 2 * steps * (
-        1 - _share(options.moves, "regrow")
-    )
+    reviews = warmup * (1 - _share(options.warmup_moves, *PRIOR_MOVES))
+    reviews += 2 * steps * (1 - _share(options.moves, *PRIOR_MOVES))
     writes = warmup * _share(options.warmup_moves, "hosted") + steps * _share(options.moves, "hosted")
     runs = options.chains * reviews * min(options.feedback_examples, rows)
     if options.likelihood != "direct":
@@ -69,8 +100,8 @@ def _count_calls(config: JobConfig, rows: int, more_steps: int | None) -> dict[s
             fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
             runs += 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
         runs += options.chains * fits * batch
-    return {"answer": runs, "critic": options.chains * (reviews + writes)}
+    return {"answer": round(runs), "critic": round(options.chains * (reviews + writes))}
 
 
-def _share(weights: Mapping[MoveName, float], move: MoveName) -> float:
-    return weights.get(move, 0) / sum(weights.values())
+def _share(weights: Mapping[MoveName, float], *moves: MoveName) -> float:
+    return sum(weights.get(move, 0) for move in moves) / sum(weights.values())

@@ -77,7 +77,7 @@ class CappedChat:
             for request, result in zip(requests, results, strict=True):
                 if isinstance(result, Completion):
                     used = self._used(request, result)
-                    self.meter.add_hosted(self.role, used, result.parameters)
+                    self.meter.add_hosted(self.role, used, result)
                     unspent += self._most([request]) - used
                 elif not isinstance(result, Lost):
                     unspent += self._most([request])

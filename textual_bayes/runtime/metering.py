@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from textual_bayes.chat import Completion
 from textual_bayes.errors import ModelError
-from textual_bayes.schemas.requests import MOST_ANSWERS
+from textual_bayes.schemas.options import MOST_ANSWERS
 from textual_bayes.storage.spending import Account, SpendingStore
 from textual_bayes.surrogate.interface import (
     Sampled,
@@ -49,6 +50,8 @@ class Meter:
         self.pace = pace
         self.parameters: dict[str, dict[str, Any]] = {}
         """By hosted role: what its latest call really sent."""
+        self.models: dict[str, str | None] = {}
+        """By hosted role: the model that its latest reply named."""
         self.last_role = "surrogate"
         """Whose call was the latest to start, and so the one to blame for a fault."""
         self._used: defaultdict[str, Usage] = defaultdict(Usage)
@@ -57,9 +60,9 @@ class Meter:
         if used.calls:
             self._used[role] += used
 
-    def add_hosted(self, role: str, used: Usage, parameters: dict[str, Any]) -> None:
+    def add_hosted(self, role: str, used: Usage, completion: Completion) -> None:
         self.add(role, used)
-        self.parameters[role] = parameters
+        self.parameters[role], self.models[role] = completion.parameters, completion.model
 
     def take(self) -> dict[str, Usage]:
         """The usage since it was last taken."""

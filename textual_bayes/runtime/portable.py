@@ -26,6 +26,7 @@ def export_posterior(reference: str, storage: Storage) -> Posterior:
         max_prompt_tokens=job.plan.max_prompt_tokens,
         inexact_reason=view.inexact_reason,
         diagnostics=view.diagnostics,
+        calibration=job.calibration,
         prompts={SYSTEM: list(distinct)},
         chains=chains,
     )

@@ -23,6 +23,7 @@ LOWEST_ACCEPTANCE = 0.05
 LOWEST_AUC = 0.65
 FEWEST_TRIALS = 5
 
+_INDEPENDENT = "The samples are independent draws from the prior. No example has shaped them."
 _FLAT = (
     "Every prompt scored the same, so the examples taught nothing: the answers were all right, all wrong, "
     "or all unreadable, as when max_output_tokens cuts them off."
@@ -42,10 +43,13 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
 
     convergence = [_check_r_hat(r_hat.values()), _check_ess(ess.values(), chains=len(history.changes))]
     verdict, summary = _verdict(history, convergence)
+    if not history.has_examples and history.outcomes.keys() == {"redraw"} and verdict != "stuck":
+        convergence, verdict, summary = [], "converged", _INDEPENDENT
     checks = [*convergence, _check_variety(len(history.sampled)), _check_acceptance(acceptance)]
     if relies_on_surrogate:
         checks.append(_check_surrogate(auc))
-    if len(history.sampled) > 1 and not np.ptp(np.array(list(history.log_likelihood.values()))):
+    flat = not np.ptp(np.array(list(history.log_likelihood.values())))
+    if flat and history.has_examples and len(history.sampled) > 1:
         checks.append(Check("likelihood", "warning", _FLAT))
         summary = f"{summary} {_FLAT}"
     if history.quoted_rows:

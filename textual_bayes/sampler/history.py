@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from textual_bayes.ensemble.normalise import words
 from textual_bayes.sampler.chain import Schedule
@@ -16,8 +16,9 @@ QUOTE_WORDS = range(4, 7)
 class History:
     """Feed it each chain's steps in order. All but the trials describe the steps after warm-up."""
 
-    def __init__(self, schedule: Schedule, examples: Iterable[Example]) -> None:
+    def __init__(self, schedule: Schedule, examples: Sequence[Example]) -> None:
         self._schedule = schedule
+        self.has_examples = bool(examples)
         self._previous: dict[int, int] = {}
         self._rows = {
             phrase: example.row for example in examples for phrase in _quotable(example.question.input)

@@ -74,7 +74,7 @@ class Guided(Move):
 class Regrow(Move):
     """A new ending from the prior. Its densities cancel the prior's ratio, and it calls no hosted model."""
 
-    name = "regrow"
+    name: ClassVar[MoveName] = "regrow"
     uses_feedback = False
     keeps_prefix = True
 
@@ -83,6 +83,13 @@ class Regrow(Move):
 
     def log_density(self, prior: Prior, start: Prompt, end: Prompt, kept: int, feedback: str) -> float:
         return sum(end.logprobs[kept:])
+
+
+class Redraw(Regrow):
+    """A whole new prompt from the prior. Without examples, its steps are independent draws."""
+
+    name = "redraw"
+    keeps_prefix = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-MoveName = Literal["rewrite", "guided", "regrow", "hosted"]
+MoveName = Literal["rewrite", "guided", "regrow", "redraw", "hosted"]
+PRIOR_MOVES: tuple[MoveName, ...] = ("regrow", "redraw")
+"""Those that need no feedback."""
 Outcome = Literal["accepted", "rejected", "unchanged", "invalid"]
 
 

@@ -43,6 +43,8 @@ class Target:
         No row can raise the total, so comparing the result with `needed` gives the same verdict as
         scoring them all.
         """
+        if not rows:
+            return Fit({})
         fit = Fit({}, weight=len(self.examples) / len(rows))
         size = len(rows) if needed == -math.inf else max(WAVE_ROWS, math.ceil(len(rows) / MOST_WAVES))
         for start in range(0, len(rows), size):

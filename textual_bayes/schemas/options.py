@@ -4,6 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from textual_bayes.ensemble.calibration import Bound
+from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.likelihood import LikelihoodName
 from textual_bayes.sampler.prior import PromptStyle
@@ -16,8 +18,11 @@ HOSTED_OUTPUT_TOKENS = 4096
 """The default limit. Hidden reasoning counts against it."""
 MOST_CHAINS = 256
 MOST_STEPS = 1_000_000
+MOST_ANSWERS = 200
 
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Samples = Annotated[int, Field(ge=1, le=MOST_ANSWERS)]
+Probability = Annotated[float, Field(ge=1e-9, lt=1)]
 Weights = dict[MoveName, Annotated[float, Field(ge=0, le=1e6)]]
 
 
@@ -54,6 +59,7 @@ class ModelRoles(StrictModel):
     critic: NamedModel = Field(default_factory=lambda roles: ModelSpec(name=_answer_name(roles)))
     """The answering model, unless given."""
     judge: NamedModel | None = None
+    """Groups and grades free text by meaning. Without one, only spelling is compared."""
 
     def by_role(self) -> dict[str, ModelSpec]:
         return {role: model for role, model in self if model is not None}
@@ -102,11 +108,27 @@ class SamplerOptions(StrictModel):
         return Schedule(self.warmup, self.steps, self.thin)
 
 
+class VotingOptions(StrictModel):
+    samples: Samples = 10
+    """The most answers that a prediction draws."""
+    early_stop: bool = True
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.samples, self.early_stop)
+
+
 class CalibrationOptions(StrictModel):
-    fraction: Annotated[float, Field(ge=0, lt=1)] = 0
-    """Of the examples, which no chain sees."""
-    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
-    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Of the examples, which no chain sees. By default half, if that is enough to calibrate."""
+    max_error: Probability | None = None
+    """Abstain so that at most this share of the answers is wrong."""
+    delta: Probability = 0.05
+    """The chance that the calibration rows mislead, and the bound fails."""
+
+    @property
+    def bound(self) -> Bound | None:
+        return None if self.max_error is None else Bound(self.max_error, self.delta)
 
 
 class Budget(StrictModel):

@@ -1,9 +1,11 @@
 """The portable form of a job's result. It holds no examples."""
 
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from textual_bayes.ensemble.calibration import Calibration
 from textual_bayes.sampler.prior import PromptStyle
 from textual_bayes.sampler.report import Diagnostics
 from textual_bayes.schemas.requests import JobConfig
@@ -38,6 +40,7 @@ class Posterior(StrictModel):
     max_prompt_tokens: Count
     inexact_reason: Text | None
     diagnostics: Diagnostics | None
+    calibration: Calibration | None = None
     prompts: dict[str, Annotated[list[FilledText], Field(fail_fast=True)]]
     """By name, the texts of the distinct samples."""
     chains: list[ChainSamples]
@@ -68,14 +71,32 @@ class Posterior(StrictModel):
                 raise ValueError(f"chains[{index}].prompt: {max(chain.prompt)} is past the last prompt")
         if sum(len(texts[prompt]) for chain in self.chains for prompt in chain.prompt) > MOST_TEXT:
             raise ValueError(f"the samples hold more than the limit of {MOST_TEXT:,} characters")
-        if not _is_storable(self.model_dump(include={"surrogate", "diagnostics"})):
-            raise ValueError("surrogate or diagnostics holds a character that is not text")
+        if not _is_storable(self.model_dump(include={"surrogate", "diagnostics", "calibration"})):
+            raise ValueError("surrogate, diagnostics or calibration holds a character that is not text")
+        if self.calibration and (fault := _calibration_fault(self.calibration, self.config)):
+            raise ValueError(f"calibration: {fault}")
         return self
+
+
+def _calibration_fault(calibration: Calibration, config: JobConfig) -> str | None:
+    curve, bound = calibration.curve, calibration.bound
+    if calibration.rule != config.voting.rule:
+        return "it was made under another rule than config.voting"
+    if calibration.calibrated != (curve is not None) or (bound and not curve):
+        return "`calibrated`, `curve` and `bound` do not agree"
+    if bound and not (1e-9 <= bound.max_error < 1 and 1e-9 <= bound.delta < 1):
+        return "the bound's numbers must lie between 0 and 1"
+    if curve and not (
+        0 < len(curve.agreement) == len(curve.confidence)
+        and all(a <= b for axis in (curve.agreement, curve.confidence) for a, b in pairwise((0, *axis, 1)))
+    ):
+        return "the curve must have as many agreements as confidences, each rising from 0 to 1"
+    return None
 
 
 def _is_storable(value: Any) -> bool:
     if isinstance(value, dict):
         return _is_storable([*value, *value.values()])
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return all(map(_is_storable, value))
     return not (isinstance(value, str) and UNSTORABLE.search(value))

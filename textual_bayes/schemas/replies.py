@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from textual_bayes.ensemble.voting import Group
+from textual_bayes.ensemble.calibration import Calibration
 from textual_bayes.sampler.report import Diagnostics
 from textual_bayes.sampler.state import Record
 from textual_bayes.usage import Usage
@@ -29,7 +29,7 @@ class Page(Reply, Generic[T]):
 
 
 class Progress(Reply):
-    """In steps, over all chains, warm-up included."""
+    """The steps of all chains, warm-up included, and the questions that are put to an ensemble."""
 
     done: int
     total: int
@@ -47,36 +47,46 @@ class Estimate(Reply):
     warnings: list[str]
 
 
-class Job(Reply):
+class Background(Reply):
+    """What is known of any work that the workers do."""
+
     id: str
-    name: str | None
     status: Status
+    stage: str | None
+    """What it is doing, or will do when it is resumed."""
     progress: Progress
-    exact: bool
-    """Whether the kept steps leave the stated posterior unchanged. It says nothing of convergence."""
-    inexact_reason: str | None
-    diagnostics: Diagnostics | None
+    error: str | None
+    waiting: str | None
+    """The passing fault that it is waiting out."""
+    budget: dict[str, int | float | None]
+    estimate: Estimate | None
+    """As it was made at the start."""
     usage: dict[str, Usage]
     """By role."""
     parameters: dict[str, dict[str, Any]]
     """By role: what was really sent to a hosted model, after any parameters that it refuses were dropped."""
-    estimate: Estimate | None
-    """As it was made when the job was posted."""
-    error: str | None
-    waiting: str | None
-    """The passing fault that the job is waiting out."""
-    beta: float | None
-    surrogate: str | None
-    config: dict[str, Any]
-    """The job as it was posted, with the defaults and without the examples."""
-    parent: str | None
-    """The job that this one extends."""
     created_at: datetime
     finished_at: datetime | None
 
     @property
     def is_active(self) -> bool:
         return self.status in ACTIVE
+
+
+class Job(Background):
+    name: str | None
+    exact: bool
+    """Whether the kept steps leave the stated posterior unchanged. It says nothing of convergence."""
+    inexact_reason: str | None
+    diagnostics: Diagnostics | None
+    calibration: Calibration | None
+    """The one that predictions use."""
+    beta: float | None
+    surrogate: str | None
+    config: dict[str, Any]
+    """The job as it was posted, with the defaults and without the examples."""
+    parent: str | None
+    """The job that this one extends."""
 
 
 class Sample(Reply):
@@ -94,33 +104,3 @@ class Step(Sample):
 
     warmup: bool
     record: Record
-
-
-class AnswerCounts(Reply):
-    used: int
-    failed: int
-    """Calls that failed for good. They do not count against agreement."""
-    unreadable: int
-    """Among those used: replies without an answer. They count against agreement."""
-
-
-class Bound(Reply):
-    max_error: float
-    delta: float
-
-
-class Prediction(Reply):
-    id: str
-    job: str
-    answer: str | None
-    confidence: float
-    calibrated: bool
-    agreement: float
-    """The winning group's share of the votes, or of the averaged probability."""
-    abstain: bool
-    bound: Bound | None
-    alternatives: list[Group]
-    samples: AnswerCounts
-    usage: dict[str, Usage]
-    parameters: dict[str, dict[str, Any]]
-    warnings: list[str]

@@ -1,66 +1,40 @@
-"""What users send."""
+"""What users send to start or change a job."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from textual_bayes.ensemble.normalise import as_number, normalise
-from textual_bayes.ensemble.reading import find_choice
+from textual_bayes.ensemble.normalise import normalise
+from textual_bayes.sampler.state import PRIOR_MOVES
+from textual_bayes.schemas.examples import Examples, Label
 from textual_bayes.schemas.options import (
     MOST_STEPS,
     Budget,
     CalibrationOptions,
     ModelRoles,
     SamplerOptions,
-    Seed,
+    VotingOptions,
 )
 from textual_bayes.task import AnswerType, Task
-from textual_bayes.text import shorten
-from textual_bayes.validation import FilledText, StrictModel, Text, locate
+from textual_bayes.validation import FilledText, StrictModel
 
-JOB_ID = re.compile(r"job_[0-9a-f]{24}")
+ID = re.compile(r"(job|eval|cal)_[0-9a-f]{24}")
 
-MOST_EXAMPLES = 20_000
-MOST_ANSWERS = 200
-
-Input = Annotated[FilledText, Field(max_length=1_000_000)]
-Context = Annotated[Text, Field(max_length=1_000_000)]
 Instruction = Annotated[FilledText, Field(max_length=20_000)]
-
-
-def _spell_number(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+Reference = Annotated[FilledText, Field(max_length=100)]
+"""An id, or a job's name."""
 
 
 def _check_name(name: str) -> str:
     if "/" in name or not name.isprintable() or name != name.strip() or not name.strip("."):
         raise ValueError("must be printable, without a slash or spaces at its ends, and not only dots")
-    if JOB_ID.fullmatch(name):
-        raise ValueError("must not look like a job's id")
+    if ID.fullmatch(name):
+        raise ValueError("must not look like an id")
     return name
 
 
-Label = Annotated[
-    FilledText, Field(max_length=10_000), BeforeValidator(_spell_number), AfterValidator(str.strip)
-]
-Targets = Annotated[
-    list[Label],
-    Field(min_length=1, max_length=200, fail_fast=True),
-    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
-]
-Name = Annotated[FilledText, Field(max_length=100), AfterValidator(_check_name)]
-
-
-class ExampleSpec(StrictModel):
-    input: Input
-    context: Context | None = None
-    target: Targets
-    """The right answer, or a list of accepted ones."""
+Name = Annotated[Reference, AfterValidator(_check_name)]
 
 
 class JobConfig(StrictModel):
@@ -69,7 +43,8 @@ class JobConfig(StrictModel):
     name: Name | None = None
     promote: bool = True
     """Whether the job takes its name when it succeeds."""
-    objective: Literal["labels"] = "labels"
+    objective: Literal["labels", "prior"] = "labels"
+    """`prior` samples from the constraints alone. Any examples then only calibrate."""
     constraints: Instruction
     """What a good prompt says, in free text."""
     initial_prompt: Instruction | None = None
@@ -78,6 +53,7 @@ class JobConfig(StrictModel):
     """`choice` with `choices`, `number` if every target is one, and otherwise `text`."""
     models: ModelRoles = Field(default_factory=ModelRoles)
     sampler: SamplerOptions = Field(default_factory=SamplerOptions)
+    voting: VotingOptions = Field(default_factory=VotingOptions)
     calibration: CalibrationOptions = Field(default_factory=CalibrationOptions)
     budget: Budget = Field(default_factory=Budget)
 
@@ -99,25 +75,22 @@ class JobConfig(StrictModel):
 
 
 class JobSpec(JobConfig):
-    examples: Annotated[list[ExampleSpec], Field(min_length=1, max_length=MOST_EXAMPLES, fail_fast=True)]
+    examples: Examples = Field(default_factory=list)
 
     @model_validator(mode="after")
-    def _check_targets(self) -> Self:
-        for index, example in enumerate(self.examples):
-            # A target given twice would have its probability counted twice.
-            example.target = list(dict.fromkeys(self._canonical(target, index) for target in example.target))
+    def _check_objective(self) -> Self:
+        if self.objective == "labels" and not self.examples:
+            raise ValueError('examples: at least one is required, unless the objective is "prior"')
+        used = {
+            move
+            for move, weight in [*self.sampler.moves.items(), *self.sampler.warmup_moves.items()]
+            if weight
+        }
+        if self.objective == "prior" and (critical := sorted(used - set(PRIOR_MOVES))):
+            raise ValueError(
+                f"sampler.moves: {critical[0]} needs feedback, which the prior objective has none of"
+            )
         return self
-
-    def _canonical(self, target: str, index: int) -> str:
-        if self.choices:
-            if choice := find_choice(target, self.choices):
-                return choice
-            fault = f"is not one of the choices ({shorten(', '.join(self.choices), 200)})"
-        elif self.answer_type == "number" and as_number(target) is None:
-            fault = "is not a number"
-        else:
-            return target
-        raise ValueError(f"{locate(['examples', index, 'target'])}: {shorten(target, 80)!r} {fault}")
 
 
 class ResumeRequest(StrictModel):
@@ -133,14 +106,3 @@ class ExtendRequest(StrictModel):
     promote: bool = True
     budget: Budget | None = None
     """For the new steps alone. The first job's, unless given."""
-
-
-class PredictRequest(StrictModel):
-    job: Annotated[FilledText, Field(max_length=100)]
-    """An id or a name."""
-    input: Input
-    context: Context | None = None
-    samples: Annotated[int, Field(ge=1, le=MOST_ANSWERS)] | None = None
-    """How many answers to draw: 10, unless given."""
-    seed: Seed | None = None
-    """Makes the draws repeatable, as far as the answering model allows."""

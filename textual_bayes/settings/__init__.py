@@ -72,6 +72,9 @@ class Settings(BaseSettings):
     surrogate_api_key: ApiKey | None = None
     requests_per_minute: Annotated[int, Field(ge=1)] = 12_000
 
+    store_predictions: bool = True
+    prediction_days: Annotated[float, Field(gt=0, le=36_500)] = 30
+
     lease_seconds: Seconds = 30
     slice_seconds: Seconds = 5
     outage_seconds: Seconds = 600

@@ -1,11 +1,18 @@
 """Tables and queries. The database is the truth; the broker only wakes workers."""
 
+from typing import Any
+
+from textual_bayes.storage.background import BackgroundStore
+from textual_bayes.storage.calibrations import CalibrationStore
 from textual_bayes.storage.copies import CopyStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.jobs import JobStore
 from textual_bayes.storage.pacing import PacingStore
+from textual_bayes.storage.predictions import PredictionStore
+from textual_bayes.storage.records import ID_PREFIXES
 from textual_bayes.storage.spending import SpendingStore
 from textual_bayes.storage.steps import StepStore
+from textual_bayes.storage.views import as_evaluation
 from textual_bayes.storage.work import WorkQueue
 
 
@@ -16,11 +23,18 @@ class Storage:
         self.database = Database(url, lease_seconds)
         self.database.migrate()
         self.jobs = JobStore(self.database)
+        self.evaluations = BackgroundStore(self.database, "evaluation", as_evaluation)
+        self.calibrations = CalibrationStore(self.database)
+        self.predictions = PredictionStore(self.database)
         self.copies = CopyStore(self.database)
         self.pacing = PacingStore(self.database)
         self.work = WorkQueue(self.database)
         self.steps = StepStore(self.database)
         self.spending = SpendingStore(self.database)
+
+    def store_of(self, id: str) -> BackgroundStore[Any]:
+        stores: list[BackgroundStore[Any]] = [self.jobs, self.evaluations, self.calibrations]
+        return next(store for store in stores if id.startswith(ID_PREFIXES[store.kind]))
 
     def close(self) -> None:
         self.database.close()

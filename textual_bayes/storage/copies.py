@@ -8,11 +8,12 @@ from sqlalchemy import ColumnElement, Connection, Table, false, insert, literal,
 
 from textual_bayes.errors import Conflict
 from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.storage.calibrations import attach_calibration
 from textual_bayes.storage.database import Database
-from textual_bayes.storage.jobs import Draft, job_row
+from textual_bayes.storage.drafts import SUCCEEDED, Draft, job_row, work_rows
 from textual_bayes.storage.lifecycle import lock_job, point_name
-from textual_bayes.storage.records import STAGES, Plan, StoredJob
-from textual_bayes.storage.tables import examples, jobs, now, steps, work
+from textual_bayes.storage.records import Plan, StoredJob
+from textual_bayes.storage.tables import examples, jobs, steps, work
 
 
 class CopyStore:
@@ -33,9 +34,11 @@ class CopyStore:
             connection.execute(insert(jobs).values(row))
             _copy(connection, examples, parent.id, job_id)
             _copy(connection, steps, parent.id, job_id)
-            _copy(
-                connection, work, parent.id, job_id, done=false(), free_at=literal(0.0), woken_at=literal(0.0)
-            )
+            units = [unit for unit in work_rows(job_id, draft) if unit["stage"] not in ("prepare", "sample")]
+            connection.execute(insert(work), units)
+            reopened: dict[str, Any] = {"done": false(), "free_at": literal(0.0), "woken_at": literal(0.0)}
+            size = literal(draft.config.sampler.schedule.length)
+            _copy(connection, work, parent.id, job_id, work.c.stage == "sample", size=size, **reopened)
         return str(job_id)
 
     def adopt(self, posterior: Posterior, draft: Draft) -> str:
@@ -44,23 +47,29 @@ class CopyStore:
             posterior.surrogate, posterior.prompt_style, posterior.max_prompt_tokens, posterior.beta, {}
         )
         results = to_jsonable_python({"plan": plan, "diagnostics": posterior.diagnostics})
-        row = job_row(draft) | results | {"status": "succeeded", "stage": STAGES[-1], "finished_at": now()}
+        row = job_row(draft) | results | SUCCEEDED
         with self._database.writing() as connection:
             connection.execute(insert(jobs).values(row))
             for chain_rows in _sample_rows(row["id"], posterior):
                 connection.execute(insert(steps), chain_rows)
+            if posterior.calibration:
+                attach_calibration(connection, row["id"], draft.config, posterior.calibration)
             if draft.config.name and draft.config.promote:
                 point_name(self._database, connection, draft.config.name, row["id"])
         return str(row["id"])
 
 
 def _copy(
-    connection: Connection, table: Table, source: str, job_id: str, **changes: ColumnElement[Any]
+    connection: Connection,
+    table: Table,
+    source: str,
+    job_id: str,
+    *only: ColumnElement[bool],
+    **changes: ColumnElement[Any],
 ) -> None:
     values = dict(table.c.items()) | {"job_id": literal(job_id), **changes}
-    connection.execute(
-        insert(table).from_select(list(values), select(*values.values()).where(table.c.job_id == source))
-    )
+    rows = select(*values.values()).where(table.c.job_id == source, *only)
+    connection.execute(insert(table).from_select(list(values), rows))
 
 
 def _sample_rows(job_id: str, posterior: Posterior) -> Iterator[list[dict[str, Any]]]:

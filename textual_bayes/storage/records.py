@@ -1,20 +1,29 @@
 """What the stores hand out: snapshots, never live rows."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Literal, NamedTuple, get_args
 
+from textual_bayes.ensemble.calibration import Calibration
+from textual_bayes.evaluation.baselines import Ensemble
+from textual_bayes.evaluation.report import Method
 from textual_bayes.sampler.prior import PromptStyle
 from textual_bayes.sampler.state import Prompt
+from textual_bayes.schemas.options import CalibrationOptions
 from textual_bayes.schemas.replies import Status
 from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.schemas.studies import EvaluationOptions
 from textual_bayes.surrogate.interface import SurrogateInfo
 
-Stage = Literal["prepare", "sample", "summarise"]
-STAGES: tuple[Stage, ...] = ("prepare", "sample", "summarise")
+Kind = Literal["job", "evaluation", "calibration"]
+ID_PREFIXES: dict[Kind, str] = {"job": "job", "evaluation": "eval", "calibration": "cal"}
+
+Stage = Literal["prepare", "sample", "summarise", "baselines", "answer", "calibrate", "report"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+"""In the order in which they run. Each kind has some of them."""
 
 
 class Unit(NamedTuple):
-    """Something that one worker does at a time. In the `sample` stage, `part` is the chain."""
+    """Something that one worker does at a time. `part` is a chain, or the first of a run of questions."""
 
     job_id: str
     stage: Stage
@@ -42,8 +51,25 @@ class Payer:
 
 @dataclass(frozen=True)
 class StoredJob:
+    """A job, or a study of one. A study has a copy of its job's `config` and `plan`."""
+
     id: str
     status: Status
     config: JobConfig
     plan: Plan | None
     payer: Payer | None
+    owner: str | None = None
+    """The job that a study is of."""
+    options: EvaluationOptions | None = None
+    ensembles: dict[Method, Ensemble] | None = None
+    calibration_id: str | None = None
+    calibration: Calibration | None = None
+    alarm: str | None = None
+
+    @property
+    def calibration_options(self) -> CalibrationOptions:
+        """With the `max_error` and `delta` that are in force, which a recalibration may have changed."""
+        options, current = self.config.calibration, self.calibration
+        if current is None or current.rows < current.rows_needed:
+            return options
+        return options.model_copy(update=asdict(current.bound) if current.bound else {"max_error": None})

@@ -6,10 +6,12 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Select, select, tuple_
 
+from textual_bayes.ensemble.voting import spread
 from textual_bayes.errors import NotFound
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.history import History
 from textual_bayes.sampler.state import Record
+from textual_bayes.schemas.options import SamplerOptions
 from textual_bayes.schemas.replies import Page, Sample, Step
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.tables import AnyRow, steps
@@ -44,8 +46,10 @@ class StepStore:
             items=[Step(**row._asdict(), warmup=row.step <= schedule.warmup) for row in rows], next=after
         )
 
-    def prompts_at(self, job_id: str, places: Sequence[tuple[int, int]]) -> list[dict[str, str]]:
-        """The prompts at each (chain, step)."""
+    def ensemble(self, job_id: str, options: SamplerOptions, size: int) -> list[dict[str, str]]:
+        """The samples that give `size` answers. Duplicates stay, as they are the posterior's weights."""
+        kept = options.schedule.samples
+        places = [(chain, kept[index]) for chain, index in spread(size, options.chains, len(kept))]
         query = select(*_SAMPLE).where(
             steps.c.job_id == job_id,
             steps.c.chain.in_({chain for chain, _ in places}),
@@ -56,6 +60,15 @@ class StepStore:
         if not found:
             raise NotFound(f"job {job_id} has been deleted")
         return [found[place] for place in places]
+
+    def best_prompts(self, job_id: str) -> dict[str, str]:
+        """Those of the step that fitted best, warm-up included."""
+        query = select(steps.c.prompts).where(steps.c.job_id == job_id)
+        with self._database.reading() as connection:
+            best = connection.scalar(query.order_by(steps.c.log_likelihood.desc(), *_PLACE.clauses).limit(1))
+        if best is None:
+            raise NotFound(f"job {job_id} has been deleted")
+        return dict(best)
 
     def replay(self, job_id: str, history: History) -> None:
         for row in self._all(_RECORDED, job_id):

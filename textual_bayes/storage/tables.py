@@ -55,10 +55,12 @@ def _job_id(primary_key: bool = True) -> Column[str]:
     )
 
 
+# Evaluations and calibrations are here too, so that leases, budgets and resuming work alike for all three.
 jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("stage", Text, nullable=False),
     Column("config", Document, nullable=False),
@@ -73,6 +75,16 @@ jobs = Table(
     Column("request_digest", Text),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    # Of a job: the calibration that it serves, and a warning if feedback belies it.
+    Column("calibration_id", Text),
+    Column("alarm", Text),
+    # Of a study: its job, what was asked for, each method's prompts, and its report or calibration.
+    Column("owner", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
+    Column("options", Document),
+    Column("warnings", Document),
+    Column("ensembles", Document),
+    Column("result", Document),
+    Index("ix_jobs_owner", "owner"),
 )
 
 names = Table("names", metadata, Column("name", Text, primary_key=True), _job_id(primary_key=False))
@@ -88,7 +100,7 @@ examples = Table(
     Column("held_out", Boolean, nullable=False),
 )
 
-# One row for each thing that a worker can hold a lease on: a chain, or a stage that a job has once.
+# One row for each thing that a worker can hold a lease on: a chain, a run of questions, or a whole stage.
 work = Table(
     "work",
     metadata,
@@ -97,6 +109,8 @@ work = Table(
     Column("part", Integer, primary_key=True),
     Column("done", Boolean, nullable=False, default=False),
     Column("position", Integer, nullable=False, default=0),
+    # How far `position` will go.
+    Column("size", Integer, nullable=False, default=0),
     Column("state", Document),
     # Rises whenever a lease is granted or revoked. A write that carries an older number is refused.
     Column("fence", BigInteger, nullable=False, default=0),
@@ -121,6 +135,36 @@ steps = Table(
     Column("log_likelihood", Double, nullable=False),
     Column("length", Integer, nullable=False),
     Column("record", Document),  # An imported sample has none.
+)
+
+answers = Table(
+    "answers",
+    metadata,
+    _job_id(),
+    Column("place", Integer, primary_key=True),
+    Column("answer", Document, nullable=False),
+)
+
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _job_id(primary_key=False),
+    Column("calibration_id", Text),
+    Column("input", Text, nullable=False),
+    Column("context", Text),
+    Column("answer", Text),
+    Column("confidence", Double, nullable=False),
+    Column("calibrated", Boolean, nullable=False),
+    Column("abstain", Boolean, nullable=False),
+    Column("bounded", Boolean, nullable=False),
+    Column("targets", Document),
+    Column("correct", Boolean),
+    Column("created_at", Double, nullable=False),
+    # Fixed when it is stored, so that a process with other settings cannot delete it early.
+    Column("expires_at", Double, nullable=False),
+    Index("ix_predictions_job", "job_id", "correct", "created_at"),
+    Index("ix_predictions_expiry", "expires_at"),
 )
 
 usage = Table(

@@ -1,6 +1,6 @@
 """Leases on units of work. Every write that a worker makes carries its lease's fencing number."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,13 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy import ColumnElement, Connection, and_, bindparam, case, func, insert, select, tuple_, update
 
 from textual_bayes.errors import TextualBayesError
+from textual_bayes.evaluation.trials import Answer
 from textual_bayes.sampler.state import Record, State
 from textual_bayes.schemas.replies import ACTIVE, Status
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.lifecycle import end_job, lock_job, open_work, point_name
 from textual_bayes.storage.records import STAGES, Unit
-from textual_bayes.storage.tables import jobs, now, steps, work
+from textual_bayes.storage.tables import answers, jobs, now, steps, work
 from textual_bayes.text import storable
 
 _STATE: TypeAdapter[State | None] = TypeAdapter(State | None)
@@ -44,6 +45,7 @@ class Lease:
     unit: Unit
     fence: int
     position: int
+    size: int
     state: State | None
     crashes: int
     """Earlier claims in a row that ended without a word."""
@@ -105,6 +107,14 @@ class WorkQueue:
             _update(connection, lease, position=step, **changes, **_HEALTHY)
             connection.execute(_INSERT_STEP, row)
 
+    def save_answer(self, lease: Lease, position: int, answer: Answer) -> None:
+        """`position` counts the unit's answers, this one included."""
+        place = lease.unit.part + position - 1
+        row = {"job_id": lease.unit.job_id, "place": place, "answer": to_jsonable_python(answer)}
+        with self._database.writing() as connection:
+            _update(connection, lease, position=position, **_HEALTHY)
+            connection.execute(insert(answers), row)
+
     def release(self, lease: Lease, woken: bool) -> None:
         """Give the unit back. `woken`: the caller queues its next slice, so the sweeper need not."""
         with self._database.writing() as connection:
@@ -130,21 +140,27 @@ class WorkQueue:
         with self._database.reading() as connection:
             return connection.scalar(select(now() - work.c.fault_since).where(_is(unit))) or 0.0
 
-    def finish(self, lease: Lease, **results: object) -> None:
-        """Mark the unit done, store `results` on its job, and open the next stage if this one is complete."""
-        job_id, stage, _ = lease.unit
-        changes = to_jsonable_python(results)
-        unfinished = select(func.count()).where(work.c.job_id == job_id, work.c.stage == stage, ~work.c.done)
+    def finish(
+        self, lease: Lease, also: Callable[[Connection], None] | None = None, /, **results: object
+    ) -> None:
+        """Mark the unit done, store `results` on its job, and open the next stage if this one is complete.
+
+        `also` runs in the same transaction.
+        """
+        job_id, changes = lease.unit.job_id, to_jsonable_python(results)
+        unfinished = select(work.c.stage).where(work.c.job_id == job_id, ~work.c.done).distinct()
         with self._database.writing() as connection:
             job = lock_job(connection, job_id)
             _update(connection, lease, fence=lease.fence + 1, done=True, **_HEALTHY)
             assert job is not None, "its work exists"
-            if stage == STAGES[-1]:
+            if also:
+                also(connection)
+            if stages := connection.scalars(unfinished).all():
+                changes["stage"] = min(stages, key=STAGES.index)
+            else:
                 end_job(connection, job_id, "succeeded")
                 if job.config["name"] and job.config["promote"]:
                     point_name(self._database, connection, job.config["name"], job_id)
-            elif not connection.scalar(unfinished):
-                changes["stage"] = STAGES[STAGES.index(stage) + 1]
             if changes:
                 connection.execute(update(jobs).where(jobs.c.id == job_id).values(changes))
 
@@ -175,7 +191,7 @@ def _claim_in(connection: Connection, job_id: str, seconds: float) -> Lease | No
     if job.status == "queued":
         connection.execute(update(jobs).where(jobs.c.id == job_id).values(status="running"))
     unit, state = Unit(job_id, row.stage, row.part), _STATE.validate_python(row.state)
-    return Lease(unit, row.fence, row.position, state, row.crashes - 1, row.fault)
+    return Lease(unit, row.fence, row.position, row.size, state, row.crashes - 1, row.fault)
 
 
 def _is(unit: Unit) -> ColumnElement[bool]:

@@ -19,6 +19,8 @@ class LocalChat:
             [
                 SampleRequest(
                     messages=request.messages,
+                    prefill=request.opening,
+                    stop="line" if request.opening else "turn",
                     max_tokens=self.max_output_tokens,
                     seed=request.seed,
                     temperature=self.temperature,

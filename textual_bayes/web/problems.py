@@ -44,7 +44,7 @@ def problem(
 def install_handlers(app: FastAPI) -> None:
     @app.exception_handler(errors.TextualBayesError)
     async def known(request: Request, error: errors.TextualBayesError) -> JSONResponse:
-        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        public = errors.public_class(error)
         # A 502 would be retried by most clients, ours included, but a refusal will only be repeated.
         headers = (
             {"X-Should-Retry": "false"} if public in (errors.ModelRefused, errors.BudgetExhausted) else None

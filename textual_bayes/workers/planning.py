@@ -27,7 +27,7 @@ def make_plan(assembly: Assembly, training: Sequence[Example], held_out: Sequenc
     _check_lengths(assembly, plan, sorted([*training, *held_out], key=lambda example: example.row))
 
     target = assembly.target(plan, training)
-    if options.beta is None and target.likelihood.random:
+    if options.beta is None and training and target.likelihood.random:
         noise = likelihood_noise(Key((options.seed, "noise")), target)
         return replace(plan, beta=beta_for(noise))
     return plan

@@ -17,9 +17,11 @@ from textual_bayes.runtime.metering import Meter, Pace
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
+from textual_bayes.storage.records import Stage
 from textual_bayes.storage.work import Lease, LeaseLost
+from textual_bayes.workers import answering, baselines, sampling
 from textual_bayes.workers.broker import Broker
-from textual_bayes.workers.stages import STAGE_WORK, Slice
+from textual_bayes.workers.slices import Slice
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,17 @@ LEASE_CHECK_SECONDS = 0.2
 MOST_CRASHES = 5
 FIRST_CONTACT_SECONDS = 10
 """How long to wait for a model that has never answered this job. Most likely its address is wrong."""
+
+STAGE_WORK: dict[Stage, Callable[[Slice], bool]] = {
+    "prepare": sampling.prepare,
+    "sample": sampling.sample,
+    "summarise": sampling.summarise,
+    "baselines": baselines.baselines,
+    "answer": answering.answer,
+    "calibrate": answering.calibrate,
+    "report": answering.report,
+}
+"""Each returns whether it finished its unit."""
 
 
 class Runner:
@@ -67,6 +80,9 @@ class Runner:
             with suppress(LeaseLost):
                 self._storage.work.renew(lease, self._settings.lease_seconds)
 
+    def purge_predictions(self) -> None:
+        self._storage.predictions.purge()
+
     def _work(self, lease: Lease) -> None:
         work = self._storage.work
         if lease.crashes >= MOST_CRASHES:
@@ -98,7 +114,7 @@ class Runner:
             self._pass_on(lease, finished)
 
     def _open(self, lease: Lease) -> Slice:
-        job = self._storage.jobs.get(lease.unit.job_id)
+        job = self._storage.store_of(lease.unit.job_id).get(lease.unit.job_id)
         payer = job.payer
         if payer and (key := self._settings.all_keys.get(payer.name)):
             payer = replace(payer, daily_usd=key.daily_usd)  # The operator may have changed it since.

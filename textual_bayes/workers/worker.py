@@ -44,7 +44,11 @@ class Worker:
         # Renewal has its own thread, so that a slow broker cannot cost a lease.
         beat = settings.lease_seconds / 3
         self._celery = threading.Thread(target=self._consume, name="celery", daemon=True)
-        self._timers = [self._every(beat, runner.renew_leases), self._every(min(beat, 1.0), broker.sweep)]
+        self._timers = [
+            self._every(beat, runner.renew_leases),
+            self._every(min(beat, 1.0), broker.sweep),
+            self._every(beat, runner.purge_predictions),
+        ]
 
     def start(self) -> None:
         celery_state.should_stop = None

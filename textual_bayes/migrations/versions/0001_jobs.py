@@ -1,4 +1,4 @@
-"""Jobs, their examples, leased work, steps, spending and rate limits."""
+"""Jobs, their examples, leased work, steps, answers, predictions, spending and rate limits."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("stage", sa.Text, nullable=False),
         sa.Column("config", sa.JSON, nullable=False),
@@ -30,9 +31,17 @@ def upgrade() -> None:
         sa.Column("request_digest", sa.Text),
         sa.Column("created_at", sa.Double, nullable=False),
         sa.Column("finished_at", sa.Double),
+        sa.Column("calibration_id", sa.Text),
+        sa.Column("alarm", sa.Text),
+        sa.Column("owner", sa.Text, sa.ForeignKey("jobs.id", name="fk_jobs_owner", ondelete="CASCADE")),
+        sa.Column("options", sa.JSON),
+        sa.Column("warnings", sa.JSON),
+        sa.Column("ensembles", sa.JSON),
+        sa.Column("result", sa.JSON),
         sa.PrimaryKeyConstraint("id", name="pk_jobs"),
         sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
     )
+    op.create_index("ix_jobs_owner", "jobs", ["owner"])
     op.create_table(
         "names",
         sa.Column("name", sa.Text, nullable=False),
@@ -56,6 +65,7 @@ def upgrade() -> None:
         sa.Column("part", sa.Integer, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
         sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("size", sa.Integer, nullable=False),
         sa.Column("state", sa.JSON),
         sa.Column("fence", sa.BigInteger, nullable=False),
         sa.Column("free_at", sa.Double, nullable=False),
@@ -77,6 +87,33 @@ def upgrade() -> None:
         sa.Column("record", sa.JSON),
         sa.PrimaryKeyConstraint("job_id", "chain", "step", name="pk_steps"),
     )
+    op.create_table(
+        "answers",
+        _job_id("answers"),
+        sa.Column("place", sa.Integer, nullable=False),
+        sa.Column("answer", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "place", name="pk_answers"),
+    )
+    op.create_table(
+        "predictions",
+        sa.Column("id", sa.Text, nullable=False),
+        _job_id("predictions"),
+        sa.Column("calibration_id", sa.Text),
+        sa.Column("input", sa.Text, nullable=False),
+        sa.Column("context", sa.Text),
+        sa.Column("answer", sa.Text),
+        sa.Column("confidence", sa.Double, nullable=False),
+        sa.Column("calibrated", sa.Boolean, nullable=False),
+        sa.Column("abstain", sa.Boolean, nullable=False),
+        sa.Column("bounded", sa.Boolean, nullable=False),
+        sa.Column("targets", sa.JSON),
+        sa.Column("correct", sa.Boolean),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_predictions"),
+    )
+    op.create_index("ix_predictions_job", "predictions", ["job_id", "correct", "created_at"])
+    op.create_index("ix_predictions_expiry", "predictions", ["expires_at"])
     op.create_table(
         "usage",
         _job_id("usage"),

@@ -1,0 +1,94 @@
+"""Running each part through the API, and saving its raw answers. A part that was interrupted goes on."""
+
+import json
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+from benchmarks.confidence import tasks
+from textual_bayes import Client
+from textual_bayes.api.app import create_app
+from textual_bayes.service import open_backend, working
+from textual_bayes.settings import Settings
+from textual_bayes.surrogate import service as surrogate_service
+from textual_bayes.web.server import listen, serving
+
+SAMPLES = 4
+METHODS = ["posterior", "cot", "paraphrase", "system_message", "textgrad", "best"]
+
+ANSWERING_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LIKELIHOODS = ("direct", "graded")
+
+
+def compare_with_baselines(task, data, runs):
+    test = task.rows(data, "test")
+    with _service(runs / task.name) as client:
+        job = client.fit(
+            **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
+        )
+        _evaluate(
+            client,
+            _finish(client, job),
+            runs / f"{task.name}.json",
+            examples=test[200:],
+            calibration_examples=test[:200],
+            methods=METHODS,
+            samples=SAMPLES,
+        )
+
+
+def compare_likelihoods(data, runs):
+    """A larger model answers over HTTP, as a hosted one would, while the default surrogate scores."""
+    from textual_bayes.surrogate.embedded.loading import load_engine
+
+    task = tasks.HOSTED
+    with (
+        closing(load_engine(ANSWERING_MODEL)) as engine,
+        serving(surrogate_service.create_app(engine), listen("127.0.0.1", 0)) as url,
+        _service(
+            runs / "hosted", providers={"larger": {"base_url": f"{url}/v1", "timeout_seconds": 900}}
+        ) as client,
+    ):
+        for likelihood in LIKELIHOODS:
+            job = client.fit(
+                **task.job | {"sampler": task.job["sampler"] | {"likelihood": likelihood}},
+                examples=task.training(data, tasks.HOSTED_TRAINING_ROWS),
+                idempotency_key=likelihood,
+            )
+            _evaluate(
+                client,
+                _finish(client, job),
+                runs / f"hosted-{likelihood}.json",
+                examples=task.rows(data, "test")[200:300],
+                methods=["posterior"],
+                samples=tasks.HOSTED_SAMPLES,
+            )
+
+
+@contextmanager
+def _service(home, **settings):
+    with (
+        open_backend(Settings(home=home, **settings)) as backend,
+        working(backend),
+        serving(create_app(backend), listen("127.0.0.1", 0)) as url,
+        Client(url) as client,
+    ):
+        yield client
+
+
+def _finish(client, started):
+    if started.status not in ("succeeded", "queued", "running"):
+        client.resume(started)
+    ended = client.wait(started)
+    if ended.status != "succeeded":
+        raise RuntimeError(f"{ended.id} ended as {ended.status}: {ended.error}")
+    return ended
+
+
+def _evaluate(client, job, path, **request):
+    evaluation = _finish(client, client.evaluate(job.id, **request, idempotency_key=f"evaluate {path.stem}"))
+    saved = {
+        "job": job.model_dump(mode="json"),
+        "prompts": evaluation.prompts,
+        "answers": [asdict(answer) for answer in client.answers(evaluation.id)],
+    }
+    path.write_text(json.dumps(saved), encoding="utf-8")

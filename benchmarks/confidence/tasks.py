@@ -1,0 +1,62 @@
+"""The tasks of the results page: each one's job, and its rows."""
+
+import json
+from dataclasses import dataclass, field
+
+TRAINING_ROWS = 32
+TRAINING_TARGETS = 3
+"""TriviaQA lists 15 aliases a row on average, and the likelihood scores each. Grading uses them all."""
+MOST_TARGETS = 200
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    job: dict = field(default_factory=dict)
+
+    def rows(self, folder, split):
+        lines = (folder / self.name / f"{split}.jsonl").read_text(encoding="utf-8").split("\n")
+        return [_cut(json.loads(line), MOST_TARGETS) for line in lines if line]
+
+    def training(self, folder, count=TRAINING_ROWS):
+        return [_cut(row, TRAINING_TARGETS) for row in self.rows(folder, "train")[:count]]
+
+
+def _cut(row, targets):
+    return row | {"target": row["target"][:targets]} if isinstance(row["target"], list) else row
+
+
+SENTIMENT = Task(
+    "sentiment",
+    {
+        "constraints": (
+            "Tell the assistant to judge whether a review is positive or negative. Short and generic."
+        ),
+        "initial_prompt": "Classify the sentiment of the review.",
+        "choices": ["positive", "negative"],
+    },
+)
+TREC = Task(
+    "trec",
+    {
+        "constraints": (
+            "Tell the assistant not to answer the question, but to say what kind of thing its answer "
+            "would be. Short and generic."
+        ),
+        "initial_prompt": "Classify the question by the kind of answer that it asks for.",
+        "choices": ["abbreviation", "description", "entity", "human", "location", "number"],
+    },
+)
+TRIVIAQA = Task(
+    "triviaqa",
+    {
+        "constraints": (
+            "Tell the assistant to answer a trivia question with only a name or a few words. "
+            "Short and generic."
+        ),
+        "initial_prompt": "Answer the trivia question in a few words.",
+        # At temperature 1 this small model is almost never right, whatever the prompt.
+        "models": {"answer": {"name": "local", "temperature": 0.5}},
+    },
+)
+TASKS = (SENTIMENT, TREC, TRIVIAQA)

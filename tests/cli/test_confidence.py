@@ -1,0 +1,88 @@
+"""The commands that calibrate and evaluate, against a server in this process."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support import world
+from tests.support.answerers import EasyAndHard
+from tests.support.service import scripted_service
+from textual_bayes.cli import app
+
+PAPER = Path(__file__).parents[2] / "examples" / "paper"
+FIT = [
+    "--constraints",
+    "Alternate.",
+    "--choices",
+    "yes,no",
+    "--answer-model",
+    "openai/x",
+    "--moves",
+    "regrow",
+]
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with scripted_service(tmp_path_factory.mktemp("home"), chat=EasyAndHard()) as service:
+        yield service
+
+
+@pytest.fixture
+def run(service):
+    def run(*arguments):
+        arguments = [*map(str, arguments), "--url", service.url]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(rows):
+        path = tmp_path / f"{rows[0]['input']}.jsonl"
+        path.write_text("\n".join(map(json.dumps, rows)))
+        return path
+
+    return write
+
+
+def test_from_a_file_to_a_checked_confidence(run, write):
+    fitted = run("fit", write(world.rows(120)), *FIT, "--steps", "2", "--name", "words", "--max-error", "0.2")
+    prediction = json.loads(run("predict", "words", "q1", "--json"))
+    evaluated = run("evaluate", "words", write(world.rows(40, 500)), "--methods", "posterior, cot")
+
+    assert "Calibrated on 60 rows" in fitted
+    assert run("predict", "words", "q1").startswith(
+        f"no  (confidence {prediction['confidence']:.0%}; agreement"
+    )
+    assert "Abstained" in run("score", "words", "q1", "yes")
+    assert run("feedback", prediction["id"], "no") == "Noted: the prediction was right.\n"
+    assert all(part in evaluated for part in ("Calibrated confidence", "floor", "cot", "Cost of a row"))
+    assert run("jobs", "show", evaluated.split()[1]) == evaluated
+
+    recalibrated = run("recalibrate", prediction["job"], write(world.rows(30, 900)))
+    shown = run("jobs", "show", "words")
+
+    assert "Calibrated on 30 rows" in recalibrated
+    assert (shown.count("cal_"), shown.count("eval_"), shown.count("in use")) == (2, 1, 1)
+
+
+def test_a_start_without_a_file(run):
+    assert "independent draws from the prior" in run("fit", *FIT[:6], "--objective", "prior")
+
+
+@pytest.mark.parametrize("name", ["aime", "simpleqa", "qasper"])
+def test_the_papers_job_files_run(run, write, name):
+    arguments = ["--job-file", PAPER / f"{name}.json", "--moves", "regrow", "--initial-prompt", "a", "--json"]
+
+    job = json.loads(run("fit", write(world.rows(4)), *arguments))
+    evaluation = json.loads(
+        run("evaluate", name, write(world.rows(2, 500)), "--methods", "posterior", "--json")
+    )
+
+    assert (job["progress"]["total"], job["exact"]) == (22, False)
+    assert job["config"]["sampler"]["likelihood"] == "reasoned"  # A flag leaves the rest of its section.
+    assert evaluation["options"]["samples"] == 10

@@ -1,0 +1,38 @@
+"""Scripted answering models whose accuracy is known."""
+
+import random
+
+from tests.support import world
+from textual_bayes.chat import Completion
+
+
+class EasyAndHard(world.WorldChat):
+    """Always right, except on every third question, which it guesses. `wrong` makes it sure and wrong."""
+
+    def __init__(self, model="answerer-1", wrong=False):
+        self._model, self._wrong = model, wrong
+
+    def complete(self, requests):
+        if requests[0].messages[0].role != "system":
+            return super().complete(requests)
+        return [
+            Completion(f"Answer: {self._answer(each)}", True, 20, 5, model=self._model) for each in requests
+        ]
+
+    def _answer(self, request):
+        row = world.row_of(request.messages[1].content)
+        return (
+            random.Random(request.seed).choice(world.CHOICES)
+            if row % 3 == 0
+            else world.CHOICES[(row + self._wrong) % 2]
+        )
+
+
+def calibrated_job(rows=240, **calibration):
+    """Nearly all of its rows are for calibration, and its chains are short."""
+    body = world.job(steps=5, warmup=0, moves={"regrow": 1})
+    return body | {
+        "name": "words",
+        "examples": world.rows(rows),
+        "calibration": {"fraction": 0.95, **calibration},
+    }

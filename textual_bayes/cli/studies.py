@@ -1,0 +1,96 @@
+"""`evaluate` and `recalibrate`: put labelled rows to a job that has succeeded."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from textual_bayes.cli import flags
+from textual_bayes.cli.flags import given
+
+
+def evaluate(
+    job: flags.Job,
+    file: Annotated[Path, typer.Argument(help="Labelled rows that the job was not fitted on.")],
+    calibration_file: Annotated[
+        Path | None, typer.Option(help="Rows to calibrate on. By default, each fifth of FILE uses the rest.")
+    ] = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(help="Some of posterior,cot,paraphrase,system_message,textgrad,prior,rewrites,best."),
+    ] = None,
+    samples: Annotated[int | None, typer.Option(help="Answers to each question, from every method.")] = None,
+    baseline_prompt: Annotated[str | None, typer.Option(help="What the baselines start from.")] = None,
+    unanswerable: Annotated[
+        bool, typer.Option(help="Also ask without the context, and with another.")
+    ] = True,
+    max_error: flags.MaxError = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of every random draw.")] = None,
+    max_calls: flags.MaxCalls = None,
+    max_tokens: flags.MaxTokens = None,
+    max_usd: flags.MaxUsd = None,
+    estimate: flags.Estimate = False,
+    input_column: flags.InputColumn = None,
+    context_column: flags.ContextColumn = None,
+    target_column: flags.TargetColumn = None,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare a job's accuracy and confidence with baselines, on your own rows."""
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.cli.following import estimate_and_run
+    from textual_bayes.files.columns import Columns
+    from textual_bayes.files.examples import read_examples
+
+    columns = Columns(input_column, context_column, target_column)
+    body = given(
+        job=job,
+        examples=read_examples(file, columns),
+        calibration_examples=calibration_file and read_examples(calibration_file, columns),
+        methods=methods and [method.strip() for method in methods.split(",")],
+        samples=samples,
+        baseline_prompt=baseline_prompt,
+        unanswerable=unanswerable,
+        max_error=max_error,
+        seed=seed,
+        budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
+    )
+    with connect(url) as connection:
+        client = connection.client
+        estimate_and_run(connection, client.estimate_evaluation, client.evaluate, body, estimate, as_json)
+
+
+def recalibrate(
+    job: flags.JobId,
+    file: Annotated[
+        Path | None, typer.Argument(help="New labelled rows. By default, those of the current calibration.")
+    ] = None,
+    feedback: Annotated[
+        bool, typer.Option("--feedback", help="Use the predictions that have feedback.")
+    ] = False,
+    max_error: flags.MaxError = None,
+    delta: flags.Delta = None,
+    max_calls: flags.MaxCalls = None,
+    max_tokens: flags.MaxTokens = None,
+    max_usd: flags.MaxUsd = None,
+    input_column: flags.InputColumn = None,
+    context_column: flags.ContextColumn = None,
+    target_column: flags.TargetColumn = None,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Calibrate a job again without sampling again. Its old calibration is kept."""
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.cli.following import follow, report
+    from textual_bayes.files.columns import Columns
+    from textual_bayes.files.examples import read_examples
+
+    body = given(
+        examples=file and read_examples(file, Columns(input_column, context_column, target_column)),
+        feedback=feedback,
+        max_error=max_error,
+        delta=delta,
+        budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
+    )
+    with connect(url) as connection, connection.working():
+        report(connection, follow(connection, connection.client.recalibrate(job, **body)), as_json)

@@ -1,0 +1,100 @@
+"""Models that say whether two free-text answers mean the same. A reply that cannot be read gives None."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from pydantic import TypeAdapter
+
+from textual_bayes.chat import Chat, ChatModel, ChatRequest
+from textual_bayes.ensemble import templates
+from textual_bayes.ensemble.choices import score_choices
+from textual_bayes.ensemble.reading import split_reply
+from textual_bayes.errors import require
+from textual_bayes.keys import Key
+from textual_bayes.surrogate.interface import Surrogate
+from textual_bayes.task import Question
+from textual_bayes.text import without_thinking
+
+T = TypeVar("T")
+
+TRIES = 2
+LOCAL_TARGETS = 5
+
+_LISTS = TypeAdapter(list[list[int]])
+_GROUPS = re.compile(r"\[\s*\[[\d\s,\[\]\"]{0,4000}\]")
+_VERDICT = re.compile(r"[\W_]*(yes|no|correct|incorrect)[*_\"'`]*\s*(?:$|[.,;:!\n(–—-])", re.IGNORECASE)
+
+
+class Judge(Protocol):
+    def group(self, key: Key, question: Question, answers: Sequence[str]) -> list[list[int]] | None:
+        """The answers' indices, in groups of one meaning."""
+        ...
+
+    def grade(self, key: Key, question: Question, answer: str, targets: Sequence[str]) -> bool | None: ...
+
+
+@dataclass(frozen=True)
+class ChatJudge:
+    """The paper's: one call groups all the answers, and one grades the winner."""
+
+    model: ChatModel
+
+    def group(self, key: Key, question: Question, answers: Sequence[str]) -> list[list[int]] | None:
+        request = templates.grouping(question, answers)
+        return ask_until_read(self.model, key, request, lambda reply: read_groups(reply, len(answers)))
+
+    def grade(self, key: Key, question: Question, answer: str, targets: Sequence[str]) -> bool | None:
+        return ask_until_read(self.model, key, templates.grading(question, answer, targets), read_verdict)
+
+
+@dataclass(frozen=True)
+class LocalJudge:
+    """The surrogate's own model. It compares two answers at a time, by its odds of "yes" against "no"."""
+
+    surrogate: Surrogate
+
+    def group(self, key: Key, question: Question, answers: Sequence[str]) -> list[list[int]]:
+        groups, waiting = [], list(range(len(answers)))
+        while waiting:
+            first, *others = waiting
+            same = self._compare(question, [(answers[first], answers[other]) for other in others])
+            groups.append([first, *(other for other, alike in zip(others, same, strict=True) if alike)])
+            waiting = [other for other in others if other not in groups[-1]]
+        return groups
+
+    def grade(self, key: Key, question: Question, answer: str, targets: Sequence[str]) -> bool:
+        return any(self._compare(question, [(target, answer) for target in targets[:LOCAL_TARGETS]]))
+
+    def _compare(self, question: Question, pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        openings = [(templates.comparing(question, *pair), templates.COMPARING_PREFILL) for pair in pairs]
+        odds = require(score_choices(self.surrogate, ("yes", "no"), openings)) if pairs else []
+        return [logprobs["yes"] > logprobs["no"] for logprobs in odds]
+
+
+def ask_until_read(model: ChatModel, key: Key, request: Chat, read: Callable[[str], T | None]) -> T | None:
+    for attempt in range(TRIES):
+        [completion] = require(model.complete([ChatRequest(request, key.fold(attempt).seed)]))
+        if completion.finished and (value := read(without_thinking(completion.text))) is not None:
+            return value
+    return None
+
+
+def read_groups(reply: str, count: int) -> list[list[int]] | None:
+    """The reply's last list of lists, if that holds each of `count` answers once."""
+    try:
+        listed, _ = json.JSONDecoder().raw_decode(_GROUPS.findall(reply)[-1])
+        groups = [[number - 1 for number in group] for group in _LISTS.validate_python(listed) if group]
+    except (IndexError, ValueError, RecursionError):
+        return None
+    return groups if sorted(index for group in groups for index in group) == list(range(count)) else None
+
+
+def read_verdict(reply: str) -> bool | None:
+    """A verdict that opens the reply, follows its `Answer:`, or is its last line. Never a word in passing."""
+    stated, last_line = split_reply(reply)[1], reply.strip().rpartition("\n")[2]
+    matches = filter(None, (_VERDICT.match(text) for text in (stated or "", reply, last_line)))
+    verdicts = {match[1].lower() in ("yes", "correct") for match in matches}
+    return verdicts.pop() if len(verdicts) == 1 else None

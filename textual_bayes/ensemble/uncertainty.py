@@ -1,0 +1,53 @@
+"""How far answers scatter, and whether the prompts or the model's own randomness scatter them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from statistics import fmean
+
+from textual_bayes.ensemble.voting import Ballot
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    entropy: float
+    """Semantic entropy, in nats. Each unreadable reply counts as a meaning of its own."""
+    disagreement: float | None
+    """The chance that two answers differ. Null for a single vote."""
+    within_prompts: float | None
+    """The part of it that one prompt would show alone. Null if no prompt was asked twice."""
+    between_prompts: float | None
+
+
+def measure(ballots: Sequence[Ballot], voters: Sequence[Hashable], exact: bool) -> Uncertainty:
+    """`voters` tells which ballots share a prompt. `exact`: each is a distribution, and not one draw from it.
+
+    The split is of disagreement, which pairs of draws estimate without bias. Entropy from so few draws would
+    put nearly all of it between the prompts.
+    """
+    places = range(len(ballots))
+    pairs = list(product(places, places) if exact else combinations(places, 2))
+    differing = {(a, b): 1 - _overlap(ballots[a], ballots[b]) for a, b in pairs}
+    repeats = [
+        chance for (a, b), chance in differing.items() if (a == b if exact else voters[a] == voters[b])
+    ]
+    total = fmean(differing.values()) if pairs else None
+    if total is None or not repeats:
+        return Uncertainty(_entropy(ballots), total, None, None)
+    within = min(fmean(repeats), total)
+    return Uncertainty(_entropy(ballots), total, within, total - within)
+
+
+def _overlap(first: Ballot, second: Ballot) -> float:
+    return min(1.0, sum(weight * second.get(meaning, 0) for meaning, weight in first.items()))
+
+
+def _entropy(ballots: Sequence[Ballot]) -> float:
+    weights: defaultdict[Hashable, float] = defaultdict(float)
+    for index, ballot in enumerate(ballots):
+        for meaning, weight in ballot.items() or [(index, 1.0)]:
+            weights[meaning] += weight
+    shares = (weight / len(ballots) for weight in weights.values())
+    return max(0.0, -sum(share * math.log(share) for share in shares if share > 0))

@@ -1,0 +1,1 @@
+"""How good a confidence is: metrics with intervals, and the baselines to compare it with."""

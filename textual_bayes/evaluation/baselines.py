@@ -1,0 +1,71 @@
+"""The methods that the posterior is compared with. Each is a list of prompts, one for each answer."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+from textual_bayes.chat import ChatModel, ChatRequest
+from textual_bayes.errors import require
+from textual_bayes.evaluation import templates
+from textual_bayes.keys import Key
+from textual_bayes.sampler.chain import draw_prompts
+from textual_bayes.sampler.critic import Critic
+from textual_bayes.sampler.moves import Move
+from textual_bayes.sampler.prior import Invalid
+from textual_bayes.sampler.state import Record, State, texts
+from textual_bayes.sampler.target import Target
+from textual_bayes.task import Prompts, Question
+from textual_bayes.text import storable, without_thinking
+
+Ensemble = list[dict[str, str]]
+
+
+def step_by_step(prompts: Prompts) -> dict[str, str]:
+    """The fixed prompt that the paper's four baselines start from."""
+    return {
+        name: text if "step by step" in text.lower() else f"{text} {templates.STEP_BY_STEP}"
+        for name, text in prompts.items()
+    }
+
+
+def with_personas(prompts: Prompts, size: int) -> Ensemble:
+    personas = islice(cycle(templates.PERSONAS), size)
+    return [{name: f"{persona} {text}" for name, text in prompts.items()} for persona in personas]
+
+
+def prior_ensemble(key: Key, target: Target, size: int) -> Ensemble:
+    drawn: Ensemble = []
+    while len(drawn) < size:
+        drawn += map(texts, draw_prompts(key.fold(len(drawn)), target, size - len(drawn)))
+    return drawn
+
+
+def paraphrases(key: Key, writer: ChatModel, question: Question, size: int) -> list[Question]:
+    """The context is not reworded. A rewording that is empty or cut off leaves the question as it was."""
+    opening = "" if "\n" in question.input else templates.PARAPHRASE_OPENING
+    chat = templates.paraphrase(question.input)
+    requests = [ChatRequest(chat, key.fold(index).seed, opening) for index in range(size)]
+    wordings = [
+        _unquote(without_thinking(completion.text)) if completion.finished else ""
+        for completion in require(writer.complete(requests))
+    ]
+    return [replace(question, input=storable(wording) or question.input) for wording in wordings]
+
+
+def unfiltered_step(
+    key: Key, state: State, target: Target, critic: Critic, move: Move, examples: int
+) -> tuple[State, Record]:
+    """A step of TextGrad: the sampler's feedback and rewrite, with every valid rewrite accepted."""
+    name = key.fold("name").random().choice(list(target.priors))
+    rows = [target.examples[row] for row in target.pick_rows(key.fold("rows"), examples)]
+    feedback = critic.review(key.fold("review"), state.texts, name, rows).text
+    proposal = move.propose(key.fold("propose"), target.priors[name], state.prompts[name], feedback)
+    record = Record(move=move.name, name=name, proposal="", outcome="accepted", feedback=feedback)
+    if isinstance(proposal, Invalid):
+        return state, replace(record, proposal=proposal.text, outcome="invalid", reason=proposal.reason)
+    moved = replace(state, prompts=state.prompts | {name: proposal.prompt})
+    return moved, replace(record, proposal=proposal.prompt.text)
+
+
+def _unquote(text: str) -> str:
+    # A reply that was opened with a quote may go on after it has closed it.
+    return text.rpartition('"')[0].strip() if text.count('"') % 2 else text

@@ -1,0 +1,80 @@
+"""The figures of a finished evaluation, as they are stored and served."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Method = Literal["posterior", "cot", "paraphrase", "system_message", "textgrad", "prior", "rewrites", "best"]
+Variant = Literal["test", "calibration", "no_context", "random_context"]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """With its 95% bootstrap interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Bin:
+    """A point of a reliability diagram."""
+
+    rows: int
+    confidence: float
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Reliability:
+    ece: Figure | None
+    """Of free text that a judge has grouped and graded, this is the paper's SECE."""
+    ece_floor: float
+    """The ECE that a perfect calibration would show on these rows."""
+    brier: Figure | None
+    bins: list[Bin]
+
+
+@dataclass(frozen=True)
+class RiskPoint:
+    coverage: float
+    risk: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    """For each test row, with its grading."""
+
+    calls: Figure | None
+    tokens: Figure | None
+    usd: Figure | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodReport:
+    rows: int
+    ungraded: int
+    ungrouped: int
+    failed: int
+    accuracy: Figure | None
+    auc: Figure | None
+    """Of agreement, for telling right answers from wrong ones."""
+    raw: Reliability | None
+    calibrated: Reliability | None
+    brier_gap: Figure | None
+    """Its calibrated Brier score minus the posterior's, on the same rows."""
+    risk_coverage: list[RiskPoint]
+    mean_risk: Figure | None
+    coverage: Figure | None
+    """The share that is answered under the job's `max_error`."""
+    answered_error: Figure | None
+    unanswerable_auc: dict[Variant, Figure | None]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Report:
+    methods: dict[Method, MethodReport]
+    cross_fitted: bool
+    """Each fifth of the rows was calibrated on the others, as no rows were given for that."""
+    notes: list[str]

@@ -1,0 +1,178 @@
+"""From every method's answers to a report. All methods go through this one scorer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from textual_bayes.ensemble.attempts import Attempt
+from textual_bayes.ensemble.calibrating import calibrate
+from textual_bayes.ensemble.calibration import Bound, Calibration
+from textual_bayes.ensemble.stopping import Rule
+from textual_bayes.evaluation import metrics
+from textual_bayes.evaluation.bootstrap import Bootstrap
+from textual_bayes.evaluation.metrics import Floats
+from textual_bayes.evaluation.report import (
+    Bin,
+    Cost,
+    Figure,
+    Method,
+    MethodReport,
+    Reliability,
+    Report,
+    RiskPoint,
+    Variant,
+)
+from textual_bayes.evaluation.trials import Answer
+from textual_bayes.keys import Key
+
+FOLDS = 5
+CURVE_POINTS = 50
+
+
+@dataclass(frozen=True)
+class Marks:
+    """One method's test rows, as arrays. A row that failed or is ungraded has weight 0."""
+
+    weight: Floats
+    correct: Floats
+    agreement: Floats
+    confidence: Floats | None
+    answered: Floats | None
+
+
+def score(key: Key, answers: Sequence[Answer], rule: Rule, bound: Bound | None) -> Report:
+    methods = list(dict.fromkeys(answer.method for answer in answers))
+    split = {method: _by_variant(answers, method) for method in methods}
+    fitted = {method: _calibrations(key, split[method], rule, bound) for method in methods}
+    marks = {method: _mark(split[method]["test"], fitted[method]) for method in methods}
+    reports = {
+        method: _report(key, split[method], marks[method], marks.get("posterior")) for method in methods
+    }
+    lacking = {
+        f"{method}: {each.summary}": None
+        for method in methods
+        for each in [min(fitted[method], key=lambda calibration: calibration.rows)]
+        if each.rows < each.rows_needed
+    }
+    return Report(reports, cross_fitted=not split[methods[0]]["calibration"], notes=list(lacking))
+
+
+def reliability(confidence: Floats, correct: Floats, weight: Floats, bootstrap: Bootstrap) -> Reliability:
+    used, places = weight > 0, metrics.bins(confidence)
+    members = [used & (places == place) for place in range(metrics.BINS)]
+    return Reliability(
+        ece=bootstrap(lambda weights: metrics.ece(confidence, correct, weights * weight)),
+        ece_floor=metrics.noise_floor(confidence[used], np.random.default_rng(bootstrap.seed)),
+        brier=bootstrap(lambda weights: metrics.brier(confidence, correct, weights * weight)),
+        bins=[
+            Bin(int(rows.sum()), float(confidence[rows].mean()), float(correct[rows].mean()))
+            for rows in members
+            if rows.any()
+        ],
+    )
+
+
+def _by_variant(answers: Sequence[Answer], method: Method) -> dict[Variant, list[Answer]]:
+    split: dict[Variant, list[Answer]] = {"test": [], "calibration": []}
+    for answer in answers:
+        if answer.method == method:
+            split.setdefault(answer.variant, []).append(answer)
+    return split
+
+
+def _calibrations(
+    key: Key, split: Mapping[Variant, Sequence[Answer]], rule: Rule, bound: Bound | None
+) -> list[Calibration]:
+    """For each test row, a calibration that did not see it."""
+    test = split["test"]
+    if split["calibration"]:
+        return [calibrate(split["calibration"], rule, bound)] * len(test)
+    folds = [place % FOLDS for place in key.fold("folds").random().sample(range(len(test)), len(test))]
+    fitted = [
+        calibrate([each for each, own in zip(test, folds, strict=True) if own != fold], rule, bound)
+        for fold in range(FOLDS)
+    ]
+    return [fitted[fold] for fold in folds]
+
+
+def _mark(test: Sequence[Attempt], calibrations: Sequence[Calibration]) -> Marks:
+    pairs = list(zip(test, calibrations, strict=True))
+    confidence = [
+        fit.curve(each.agreement) if fit.curve and each.answer is not None else 0.0 for each, fit in pairs
+    ]
+    answered = [each.answer is not None and not fit.abstains(each.agreement) for each, fit in pairs]
+    return Marks(
+        weight=np.array([each.correct is not None for each in test], dtype=float),
+        correct=np.array([bool(each.correct) for each in test], dtype=float),
+        agreement=np.array([each.agreement for each in test]),
+        confidence=np.array(confidence) if all(fit.curve for fit in calibrations) else None,
+        answered=np.array(answered, dtype=float) if all(fit.bound for fit in calibrations) else None,
+    )
+
+
+def _report(
+    key: Key, split: Mapping[Variant, Sequence[Answer]], marks: Marks, posterior: Marks | None
+) -> MethodReport:
+    test, bootstrap = split["test"], Bootstrap(len(marks.weight), key.seed)
+    weight, correct, agreement = marks.weight, marks.correct, marks.agreement
+    report = MethodReport(
+        rows=int(weight.sum()),
+        ungraded=sum(each.correct is None and each.error is None for each in test),
+        ungrouped=sum(each.ungrouped for each in test),
+        failed=sum(each.error is not None for each in test),
+        accuracy=_mean(correct, weight, bootstrap),
+        auc=bootstrap(lambda weights: metrics.auc(agreement, correct, weights * weight)),
+        raw=reliability(agreement, correct, weight, bootstrap) if weight.any() else None,
+        calibrated=None,
+        brier_gap=None if marks is posterior else _brier_gap(marks, posterior, bootstrap),
+        risk_coverage=_risk_curve(marks),
+        mean_risk=bootstrap(lambda weights: metrics.mean_risk(agreement, correct, weights * weight)),
+        coverage=None,
+        answered_error=None,
+        unanswerable_auc={
+            variant: _unanswerable_auc(key, test, answers)
+            for variant, answers in split.items()
+            if variant not in ("test", "calibration")
+        },
+        cost=_cost(test, bootstrap),
+    )
+    if marks.confidence is not None and weight.any():
+        report = replace(report, calibrated=reliability(marks.confidence, correct, weight, bootstrap))
+    if marks.answered is not None:
+        error = _mean(1 - correct, weight * marks.answered, bootstrap)
+        report = replace(report, coverage=_mean(marks.answered, weight, bootstrap), answered_error=error)
+    return report
+
+
+def _mean(values: Floats, weight: Floats, bootstrap: Bootstrap) -> Figure | None:
+    return bootstrap(lambda weights: metrics.mean(values, weights * weight))
+
+
+def _brier_gap(own: Marks, other: Marks | None, bootstrap: Bootstrap) -> Figure | None:
+    if other is None or own.confidence is None or other.confidence is None:
+        return None
+    gaps = (own.confidence - own.correct) ** 2 - (other.confidence - other.correct) ** 2
+    return _mean(gaps, own.weight * other.weight, bootstrap)
+
+
+def _risk_curve(marks: Marks) -> list[RiskPoint]:
+    used = marks.weight > 0
+    if not used.any():
+        return []
+    coverage, risk = metrics.risk_coverage(marks.agreement[used], marks.correct[used], marks.weight[used])
+    shown = np.unique(np.linspace(0, len(coverage) - 1, CURVE_POINTS).round().astype(int))
+    return [RiskPoint(float(coverage[index]), float(risk[index])) for index in shown]
+
+
+def _unanswerable_auc(key: Key, answerable: Sequence[Answer], others: Sequence[Answer]) -> Figure | None:
+    both = [*answerable, *others]
+    doubt = -np.array([each.agreement for each in both])
+    unanswerable = np.array([each.variant != "test" for each in both], dtype=float)
+    weight = np.array([each.error is None for each in both], dtype=float)
+    return Bootstrap(len(both), key.seed)(lambda weights: metrics.auc(doubt, unanswerable, weights * weight))
+
+
+def _cost(test: Sequence[Answer], bootstrap: Bootstrap) -> Cost:
+    amounts = np.array([(each.usage.calls, each.usage.tokens, each.usage.usd) for each in test], dtype=float)
+    return Cost(*(_mean(column, np.ones(len(test)), bootstrap) for column in amounts.T))

@@ -1,0 +1,91 @@
+"""Learning how served predictions turned out, and whether the calibration still holds."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtrc
+
+from textual_bayes.evaluation import metrics
+from textual_bayes.evaluation.bootstrap import Bootstrap
+from textual_bayes.evaluation.scoring import reliability
+from textual_bayes.keys import Key
+from textual_bayes.models import Models
+from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.caps import payer_accounts
+from textual_bayes.runtime.metering import Meter
+from textual_bayes.schemas.examples import check_targets
+from textual_bayes.schemas.predictions import Feedback, FeedbackRequest, LiveReport
+from textual_bayes.storage import Storage
+from textual_bayes.storage.predictions import Labelled
+from textual_bayes.storage.records import Payer, StoredJob
+from textual_bayes.task import Example
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 1000
+"""The latest labelled predictions that are looked at. Older ones would hide a drift."""
+ALARM_LEVEL = 0.001
+"""Strict, because the test is repeated after every label."""
+
+
+def take_feedback(
+    request: FeedbackRequest, storage: Storage, models: Models, payer: Payer | None
+) -> Feedback:
+    prediction = storage.predictions.get(request.prediction)
+    job = storage.jobs.get(prediction.job_id)
+    example = Example(1, prediction.question, check_targets(request.target, job.config.task, "target"))
+    assembly = Assembly(job.config, models, Meter(storage.spending, payer_accounts(payer)))
+    correct = assembly.pollster().grade(Key((request.prediction,)), prediction.answer, example)
+    storage.predictions.label(request.prediction, example.targets, correct)
+
+    alarm = _alarm(job, storage.predictions.labelled(job, WINDOW))
+    if alarm != job.alarm:
+        storage.predictions.set_alarm(job, alarm)
+    if alarm and not job.alarm:
+        logger.warning("For job %s, %s", job.id, alarm)
+    return Feedback(
+        prediction=request.prediction, job=job.id, correct=correct, warnings=[alarm] if alarm else []
+    )
+
+
+def live_report(reference: str, storage: Storage) -> LiveReport:
+    job = storage.jobs.get_succeeded(reference, "be watched")
+    rows = storage.predictions.labelled(job, WINDOW)
+    made, abstained = storage.predictions.count(job)
+    alarm = _alarm(job, rows)
+    report = LiveReport(
+        job=job.id,
+        predictions=made,
+        abstained=abstained,
+        labelled=len(rows),
+        accuracy=None,
+        reliability=None,
+        answered=len(_promised(rows)),
+        answered_error=None,
+        warnings=[alarm] if alarm else [],
+    )
+    if rows:
+        confidence, calibrated, abstain, bounded, correct = np.array(rows, dtype=float).T
+        bootstrap, promised = Bootstrap(len(rows), seed=0), bounded * (1 - abstain)
+        report.accuracy = bootstrap(lambda weights: metrics.mean(correct, weights))
+        report.answered_error = bootstrap(lambda weights: metrics.mean(1 - correct, weights * promised))
+        # Raw agreement is judged only where it is all that was served.
+        judged = calibrated if calibrated.any() else np.ones(len(rows))
+        report.reliability = reliability(confidence, correct, judged, bootstrap)
+    return report
+
+
+def _promised(rows: Sequence[Labelled]) -> list[Labelled]:
+    return [row for row in rows if row.bounded and not row.abstain]
+
+
+def _alarm(job: StoredJob, rows: Sequence[Labelled]) -> str | None:
+    bound, answered = job.calibration.bound if job.calibration else None, _promised(rows)
+    errors = sum(not row.correct for row in answered)
+    if bound is None or not errors or bdtrc(errors - 1, len(answered), bound.max_error) > ALARM_LEVEL:
+        return None
+    return (
+        f"the bound looks broken: {errors:,} of the last {len(answered):,} answers with feedback were wrong, "
+        f"where {100 * bound.max_error:g}% is allowed. Recalibrate the job on recent rows"
+    )

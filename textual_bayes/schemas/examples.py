@@ -1,0 +1,78 @@
+"""Rows as users send them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from textual_bayes.ensemble.normalise import as_number
+from textual_bayes.ensemble.reading import find_choice
+from textual_bayes.errors import InvalidInput
+from textual_bayes.task import Example, Question, Task
+from textual_bayes.text import shorten
+from textual_bayes.validation import FilledText, StrictModel, Text, locate
+
+MOST_EXAMPLES = 20_000
+
+
+def _spell_number(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Label = Annotated[
+    FilledText, Field(max_length=10_000), BeforeValidator(_spell_number), AfterValidator(str.strip)
+]
+Targets = Annotated[
+    list[Label],
+    Field(min_length=1, max_length=200, fail_fast=True),
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+]
+
+
+class QuestionSpec(StrictModel):
+    input: Annotated[FilledText, Field(max_length=1_000_000)]
+    context: Annotated[Text, Field(max_length=1_000_000)] | None = None
+
+    @property
+    def question(self) -> Question:
+        return Question(self.input, self.context or None)
+
+
+class ExampleSpec(QuestionSpec):
+    target: Targets
+    """The right answer, or a list of accepted ones."""
+
+
+Examples = Annotated[list[ExampleSpec], Field(max_length=MOST_EXAMPLES, fail_fast=True)]
+
+
+def to_examples(
+    specs: Sequence[ExampleSpec], task: Task, field: str = "examples", first_row: int = 1
+) -> list[Example]:
+    return [
+        Example(
+            row, spec.question, check_targets(spec.target, task, locate([field, row - first_row, "target"]))
+        )
+        for row, spec in enumerate(specs, start=first_row)
+    ]
+
+
+def check_targets(targets: Sequence[str], task: Task, place: str) -> tuple[str, ...]:
+    """Spelt as the choices are, and each once: a target given twice would have its probability doubled."""
+    return tuple(dict.fromkeys(_canonical(target, task, place) for target in targets))
+
+
+def _canonical(target: str, task: Task, place: str) -> str:
+    if task.choices:
+        if choice := find_choice(target, task.choices):
+            return choice
+        fault = f"is not one of the choices ({shorten(', '.join(task.choices), 200)})"
+    elif task.answer_type == "number" and as_number(target) is None:
+        fault = "is not a number"
+    else:
+        return target
+    raise InvalidInput(f"{place}: {shorten(target, 80)!r} {fault}")

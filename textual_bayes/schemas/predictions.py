@@ -1,0 +1,110 @@
+"""Asking a job for answers, and telling it afterwards how they turned out."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from textual_bayes.ensemble.calibration import Bound
+from textual_bayes.ensemble.uncertainty import Uncertainty
+from textual_bayes.ensemble.voting import Group
+from textual_bayes.evaluation.report import Figure, Reliability
+from textual_bayes.schemas.examples import Label, QuestionSpec, Targets
+from textual_bayes.schemas.options import Samples, Seed
+from textual_bayes.schemas.replies import Reply
+from textual_bayes.schemas.requests import Reference
+from textual_bayes.usage import Usage
+from textual_bayes.validation import StrictModel
+
+MOST_INPUTS = 100
+
+
+class Asking(StrictModel):
+    job: Reference
+    samples: Samples | None = None
+    """Draw exactly so many answers, instead of following the job's `voting`."""
+    seed: Seed | None = None
+    """Makes the draws repeatable, as far as the answering model allows."""
+    store: bool = True
+    """Whether the server may keep the input and the answer, for feedback."""
+
+
+class PredictRequest(Asking, QuestionSpec):
+    pass
+
+
+class ScoreAnswerRequest(PredictRequest):
+    answer: Label
+    """An answer that the caller already has."""
+
+
+class BatchRequest(Asking):
+    inputs: Annotated[list[QuestionSpec], Field(min_length=1, max_length=MOST_INPUTS, fail_fast=True)]
+
+
+class AnswerCounts(Reply):
+    used: int
+    failed: int
+    """Calls that failed for good. They do not count against agreement."""
+    unreadable: int
+    """Among those used: replies without an answer. They count against agreement."""
+
+
+class Prediction(Reply):
+    id: str
+    job: str
+    answer: str | None
+    confidence: float
+    """The probability that the answer is right, if `calibrated`. Otherwise the same as `agreement`."""
+    calibrated: bool
+    agreement: float
+    """The answer's share of the votes, or of the averaged probability."""
+    abstain: bool
+    bound: Bound | None
+    alternatives: list[Group]
+    uncertainty: Uncertainty
+    samples: AnswerCounts
+    usage: dict[str, Usage]
+    parameters: dict[str, dict[str, Any]]
+    warnings: list[str]
+
+
+class Failure(Reply):
+    error: str
+    code: str
+    """The name of the matching exception in `textual_bayes.errors`."""
+
+
+class Batch(Reply):
+    items: list[Prediction | Failure]
+    """One for each input, in order."""
+
+
+class FeedbackRequest(StrictModel):
+    prediction: Reference
+    """A prediction's id."""
+    target: Targets
+    """The right answer, or a list of accepted ones."""
+
+
+class Feedback(Reply):
+    prediction: str
+    job: str
+    correct: bool | None
+    """Null if the judge's reply could not be read."""
+    warnings: list[str]
+
+
+class LiveReport(Reply):
+    """Of the stored predictions that were made under the job's current calibration."""
+
+    job: str
+    predictions: int
+    abstained: int
+    labelled: int
+    """The latest that have graded feedback. The figures below are of these."""
+    accuracy: Figure | None
+    reliability: Reliability | None
+    answered: int
+    """Those that were answered under a bound."""
+    answered_error: Figure | None
+    warnings: list[str]

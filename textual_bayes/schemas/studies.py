@@ -1,0 +1,76 @@
+"""Studies put labelled rows to a succeeded job: an evaluation, or a new calibration."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from textual_bayes.ensemble.calibration import Calibration
+from textual_bayes.evaluation.report import Method, Report
+from textual_bayes.schemas.examples import MOST_EXAMPLES, Examples
+from textual_bayes.schemas.options import Budget, Probability, Samples, Seed
+from textual_bayes.schemas.replies import Background
+from textual_bayes.schemas.requests import Instruction, Reference
+from textual_bayes.validation import StrictModel
+
+
+class EvaluationOptions(StrictModel):
+    """An evaluation without its job and rows."""
+
+    methods: Annotated[list[Method], Field(min_length=1, max_length=50)] | None = None
+    """All that the job allows, unless given."""
+    samples: Samples | None = None
+    """Answers to each question, from every method. The job's `voting.samples`, unless given."""
+    baseline_prompt: Instruction | None = None
+    """What the baselines start from. Unless given, the job's `initial_prompt`, or else a prior draw."""
+    unanswerable: bool = True
+    """Whether rows with a context are also asked without it, and with another's."""
+    seed: Seed = 0
+
+
+class EvaluationRequest(EvaluationOptions):
+    job: Reference
+    examples: Annotated[Examples, Field(min_length=1)]
+    calibration_examples: Examples = Field(default_factory=list)
+    """Rows to calibrate each method on. Without them, each fifth of `examples` is calibrated on the rest."""
+    max_error: Probability | None = None
+    """The job's, unless given."""
+    budget: Budget = Field(default_factory=Budget)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if len(self.examples) + len(self.calibration_examples) > MOST_EXAMPLES:
+            raise ValueError(f"examples and calibration_examples hold more than {MOST_EXAMPLES:,} rows")
+        return self
+
+
+class RecalibrateRequest(StrictModel):
+    """With neither `examples` nor `feedback`, the rows of the current calibration are asked again."""
+
+    examples: Examples = Field(default_factory=list)
+    feedback: bool = False
+    """Use the stored predictions that have feedback."""
+    max_error: Probability | None = None
+    """The current one if left out. An explicit null turns abstention off."""
+    delta: Probability | None = None
+    promote: bool = True
+    """Whether predictions use the new calibration once it is ready."""
+    budget: Budget = Field(default_factory=Budget)
+
+
+class Study(Background):
+    job: str
+    warnings: list[str]
+
+
+class Evaluation(Study):
+    options: EvaluationOptions
+    """With the defaults."""
+    prompts: dict[Method, list[dict[str, str]]] | None
+    """By method: the prompts behind each of its answers."""
+    report: Report | None
+
+
+class CalibrationRun(Study):
+    current: bool
+    """Whether the job's predictions use it."""
+    calibration: Calibration | None

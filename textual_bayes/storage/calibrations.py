@@ -1,0 +1,57 @@
+"""A job's calibrations. All are kept, and the job serves one."""
+
+from pydantic_core import to_jsonable_python
+from sqlalchemy import Connection, insert, select, update
+
+from textual_bayes.ensemble.calibration import Calibration
+from textual_bayes.errors import Conflict
+from textual_bayes.schemas.options import Budget
+from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.schemas.studies import CalibrationRun
+from textual_bayes.storage.background import BackgroundStore
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.drafts import SUCCEEDED, Draft, job_row
+from textual_bayes.storage.records import StoredJob
+from textual_bayes.storage.tables import jobs
+from textual_bayes.storage.views import as_calibration
+
+
+class CalibrationStore(BackgroundStore[CalibrationRun]):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "calibration", as_calibration)
+
+    def promote(self, calibration_id: str) -> None:
+        with self._database.writing() as connection:
+            row = self._find(connection, calibration_id)
+            if row.status != "succeeded":
+                raise Conflict(f"calibration {row.id} cannot be used: its status is {row.status}")
+            _serve(connection, row.owner, row.id)
+
+
+def attach_calibration(connection: Connection, job_id: str, config: JobConfig, result: Calibration) -> None:
+    """Give a job its first calibration, which its own last stage or an import has made."""
+    config = config.model_copy(update={"name": None, "budget": Budget()})
+    row = job_row(Draft(config, kind="calibration", owner=job_id))
+    connection.execute(insert(jobs).values(row | SUCCEEDED | {"result": to_jsonable_python(result)}))
+    _serve(connection, job_id, row["id"])
+
+
+def conclude_calibration(connection: Connection, run: StoredJob, result: Calibration) -> None:
+    """Store the result of a job's last stage, or of a recalibration."""
+    if run.owner is None:
+        attach_calibration(connection, run.id, run.config, result)
+        return
+    changes = {"result": to_jsonable_python(result)}
+    # Rows can fail or go ungraded, and a result that promises less must not silently end abstention.
+    if result.rows < result.rows_needed:
+        earlier = connection.scalar(select(jobs.c.warnings).where(jobs.c.id == run.id))
+        changes["warnings"] = [*(earlier or ()), "too few rows could be used, so it was not promoted"]
+    elif run.config.promote:
+        _serve(connection, run.owner, run.id)
+    connection.execute(update(jobs).where(jobs.c.id == run.id).values(changes))
+
+
+def _serve(connection: Connection, job_id: str, calibration_id: str) -> None:
+    changed = jobs.c.calibration_id.is_distinct_from(calibration_id)
+    statement = update(jobs).where(jobs.c.id == job_id, changed)
+    connection.execute(statement.values(calibration_id=calibration_id, alarm=None))

@@ -1,0 +1,110 @@
+"""Served predictions, kept for a time so that callers can say how they turned out."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, case, delete, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from textual_bayes.errors import NotFound
+from textual_bayes.schemas.predictions import Prediction
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.records import StoredJob
+from textual_bayes.storage.tables import jobs, now, predictions
+from textual_bayes.task import Question
+from textual_bayes.text import shorten
+
+_KEPT = predictions.c.expires_at > now()
+_NEWEST = predictions.c.created_at.desc()
+_PURGED_AT_ONCE = 5000
+
+
+@dataclass(frozen=True)
+class StoredPrediction:
+    job_id: str
+    question: Question
+    answer: str | None
+
+
+class Labelled(NamedTuple):
+    confidence: float
+    calibrated: bool
+    abstain: bool
+    bounded: bool
+    correct: bool
+
+
+class PredictionStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, job: StoredJob, question: Question, prediction: Prediction, days: float) -> None:
+        row = prediction.model_dump(include={"id", "answer", "confidence", "calibrated", "abstain"}) | {
+            "job_id": job.id,
+            "calibration_id": job.calibration_id,
+            "input": question.input,
+            "context": question.context,
+            "bounded": prediction.bound is not None,
+        }
+        statement = insert(predictions).values(created_at=now(), expires_at=now() + days * 86_400)
+        with suppress(IntegrityError), self._database.writing() as connection:  # The job may be gone.
+            connection.execute(statement, row)
+
+    def get(self, prediction_id: str) -> StoredPrediction:
+        with self._database.reading() as connection:
+            row = connection.execute(
+                select(predictions).where(predictions.c.id == prediction_id, _KEPT)
+            ).first()
+        if row is None:
+            raise NotFound(
+                f"no prediction has the id {shorten(prediction_id, 100)!r}: it expired, or was not stored"
+            )
+        return StoredPrediction(row.job_id, Question(row.input, row.context), row.answer)
+
+    def label(self, prediction_id: str, targets: Sequence[str], correct: bool | None) -> None:
+        statement = update(predictions).where(predictions.c.id == prediction_id)
+        with self._database.writing() as connection:
+            connection.execute(statement.values(targets=list(targets), correct=correct))
+
+    def count(self, job: StoredJob) -> tuple[int, int]:
+        """How many were made under the job's current calibration, and how many of those abstained."""
+        query = select(func.count(), func.count(case((predictions.c.abstain, 1)))).where(*_current(job))
+        with self._database.reading() as connection:
+            made, abstained = connection.execute(query).one()
+        return made, abstained
+
+    def labelled(self, job: StoredJob, limit: int) -> list[Labelled]:
+        """The latest graded ones under the job's current calibration."""
+        graded = predictions.c.correct.in_([True, False])
+        query = select(*predictions.c[Labelled._fields]).where(*_current(job), graded)
+        with self._database.reading() as connection:
+            return [Labelled(*row) for row in connection.execute(query.order_by(_NEWEST).limit(limit))]
+
+    def with_targets(self, job_id: str, limit: int) -> list[tuple[Question, tuple[str, ...]]]:
+        """The latest with feedback, under any calibration."""
+        query = select(predictions).where(
+            predictions.c.job_id == job_id, predictions.c.targets.is_not(None), _KEPT
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(_NEWEST).limit(limit)).all()
+        return [(Question(row.input, row.context), tuple(row.targets)) for row in rows]
+
+    def set_alarm(self, job: StoredJob, alarm: str | None) -> None:
+        statement = update(jobs).where(jobs.c.id == job.id, jobs.c.calibration_id == job.calibration_id)
+        with self._database.writing() as connection:
+            connection.execute(statement.values(alarm=alarm))
+
+    def purge(self) -> None:
+        """Delete those that have expired, in transactions that are too short to hold up others."""
+        expired = select(predictions.c.id).where(predictions.c.expires_at <= now()).limit(_PURGED_AT_ONCE)
+        statement = delete(predictions).where(predictions.c.id.in_(expired.correlate(None)))
+        deleted = _PURGED_AT_ONCE
+        while deleted == _PURGED_AT_ONCE:
+            with self._database.writing() as connection:
+                deleted = connection.execute(statement).rowcount
+
+
+def _current(job: StoredJob) -> tuple[ColumnElement[bool], ...]:
+    return predictions.c.job_id == job.id, predictions.c.calibration_id == job.calibration_id, _KEPT

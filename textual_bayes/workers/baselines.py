@@ -1,0 +1,66 @@
+"""An evaluation's first stage: settle the prompts behind each method's answers."""
+
+from collections.abc import Callable
+
+from textual_bayes.evaluation.baselines import (
+    Ensemble,
+    prior_ensemble,
+    step_by_step,
+    unfiltered_step,
+    with_personas,
+)
+from textual_bayes.evaluation.report import Method
+from textual_bayes.keys import Key
+from textual_bayes.sampler.state import Fit, Prompt, State
+from textual_bayes.sampler.target import Target
+from textual_bayes.task import SYSTEM
+from textual_bayes.workers.slices import Slice
+
+_FROM_FIXED_PROMPT: set[Method] = {"cot", "paraphrase", "system_message", "textgrad", "rewrites"}
+
+
+def baselines(slice_: Slice) -> bool:
+    job, steps = slice_.job, slice_.storage.steps
+    assert job.owner is not None
+    assert job.options is not None
+    methods = job.options.methods or []
+    owner, sampler, size = job.owner, job.config.sampler, job.config.voting.samples
+    key = Key((job.options.seed, "baselines"))
+    target = slice_.assembly.target(slice_.plan, slice_.storage.jobs.examples(owner))
+
+    fixed = _fixed_prompts(key, slice_, target) if _FROM_FIXED_PROMPT.intersection(methods) else {}
+    if not _rewrite(key.fold("rewrite"), slice_, target, fixed):
+        return False
+
+    rewritten = sampler.model_copy(update={"chains": 1, "thin": 1})
+    build: dict[Method, Callable[[], Ensemble]] = {
+        "posterior": lambda: steps.ensemble(owner, sampler, size),
+        "cot": lambda: [fixed] * size,
+        "paraphrase": lambda: [fixed] * size,
+        "system_message": lambda: with_personas(fixed, size),
+        "textgrad": lambda: steps.ensemble(job.id, rewritten, 1) * size,
+        "prior": lambda: prior_ensemble(key.fold("prior"), target, size),
+        "rewrites": lambda: steps.ensemble(job.id, rewritten, size),
+        "best": lambda: [steps.best_prompts(owner)] * size,
+    }
+    return slice_.finish(ensembles={method: build[method]() for method in methods})
+
+
+def _fixed_prompts(key: Key, slice_: Slice, target: Target) -> dict[str, str]:
+    job = slice_.job
+    given = (job.options and job.options.baseline_prompt) or job.config.initial_prompt
+    return step_by_step({SYSTEM: given.strip()} if given else prior_ensemble(key.fold("fixed"), target, 1)[0])
+
+
+def _rewrite(key: Key, slice_: Slice, target: Target, start: dict[str, str]) -> bool:
+    """Store TextGrad's steps as a chain of the evaluation's own, and say whether all are done."""
+    lease, assembly, examples = slice_.lease, slice_.assembly, slice_.job.config.sampler.feedback_examples
+    critic, move = assembly.critic(slice_.plan), assembly.rewriter(slice_.plan)
+    # A rewrite reads only the old prompt's text.
+    state = lease.state or State({name: Prompt((), text, ()) for name, text in start.items()}, Fit({}))
+    for step in range(lease.position + 1, lease.size + 1):
+        state, record = unfiltered_step(key.fold(step), state, target, critic, move, examples)
+        slice_.storage.work.save_step(lease, step, state, record)
+        if step < lease.size and slice_.is_over():
+            return False
+    return True
