@@ -6,7 +6,6 @@ Run with `-s` to see the distances.
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
 import pytest
 
 from tests.support import world
@@ -33,10 +32,7 @@ def distance(service, steps, moves, beta=1.0, likelihood="direct"):
     prompts = service.prompts(job)
     assert len(prompts) == steps
 
-    shares = [
-        [np.mean(batch == prompt) for prompt in world.PROMPTS] for batch in np.split(np.array(prompts), 20)
-    ]
-    noise = np.std(shares, axis=0, ddof=1).sum() / np.sqrt(2 * np.pi * 20)
+    noise = world.noise(prompts)
     measured = world.total_variation(prompts, world.posterior(likelihood, beta))
     print(f"total variation {measured:.3f}, noise {noise:.3f}")
     return measured, noise

@@ -65,11 +65,14 @@ def test_a_stray_quote_in_tsv_is_text(read):
 
 def test_a_row_of_data_is_not_taken_for_the_header(read):
     with pytest.raises(InvalidInput, match="no column for the input among 'message', 'kind'"):
-        read("a.csv", "message,kind\nWhere is it?,question\nLove it,praise\n", labelled=False)
+        read("a.csv", "message,kind\nWhere is it?,question\nLove it,praise\n", targets="ignored")
 
 
 def test_inputs_alone(read):
-    assert read("a.txt", "One, two\n\nThree\n", labelled=False) == [{"input": "One, two"}, {"input": "Three"}]
+    assert read("a.txt", "One, two\n\nThree\n", targets="ignored") == [
+        {"input": "One, two"},
+        {"input": "Three"},
+    ]
 
 
 @pytest.mark.parametrize(

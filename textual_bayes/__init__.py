@@ -1,8 +1,10 @@
 """LLM answers with a confidence, from a Bayesian posterior over prompts.
 
-The public surface is `Client` and the exceptions in `textual_bayes.errors`. Other modules are internal.
+The public surface is `Client`, `Sampler`, `factuality.conformal_threshold` and the exceptions in `errors`.
+Other modules are internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from textual_bayes._version import __version__
@@ -10,15 +12,18 @@ from textual_bayes.errors import TextualBayesError
 
 if TYPE_CHECKING:
     from textual_bayes.client import Client
+    from textual_bayes.standalone import Sampler
 
 
-__all__ = ["Client", "TextualBayesError", "__version__"]
+__all__ = ["Client", "Sampler", "TextualBayesError", "__version__"]
+
+_LATE = {"Client": "textual_bayes.client", "Sampler": "textual_bayes.standalone"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `textual-bayes --help` answers at once.
-    if name == "Client":
-        from textual_bayes.client import Client
-
-        return Client
+    if name in _LATE:
+        return getattr(import_module(_LATE[name]), name)
+    if name == "factuality":
+        return import_module("textual_bayes.factuality")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

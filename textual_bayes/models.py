@@ -76,18 +76,16 @@ class Models:
         provider = self.directory.providers.get(model.provider)
         return provider.daily_usd if provider else None
 
-    def check(self, roles: dict[str, ModelSpec], dollar_cap: str | None = None) -> None:
+    def check(self, places: dict[str, ModelSpec], dollar_cap: str | None = None) -> None:
         """Refuse what can be known to fail without a call. `dollar_cap` names a cap that needs prices."""
-        for role, model in roles.items():
+        for place, model in places.items():
             if model.is_local:
                 continue
             if fault := self.directory.fault(model.name):
-                raise InvalidInput(f"models.{role}: {fault}")
+                raise InvalidInput(f"{place}: {fault}")
             cap = dollar_cap or (None if self.daily_cap(model) is None else "the provider's daily cap")
             if cap and self.price(model) is None:
-                raise InvalidInput(
-                    f"models.{role}: {model.name!r} has no price in the settings, which {cap} needs"
-                )
+                raise InvalidInput(f"{place}: {model.name!r} has no price in the settings, which {cap} needs")
 
     def close(self) -> None:
         """Calls in flight end with `Interrupted`."""

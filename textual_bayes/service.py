@@ -23,6 +23,7 @@ def open_backend(
         closing(open_models(settings, storage.pacing.book)) as models,
         closing(Broker(reveal(settings.broker_url), storage.work)) as broker,
     ):
+        storage.predictions.purge()  # Workers do it too, but a command may run without one.
         yield Backend(settings, storage, models, broker)
 
 

@@ -1,10 +1,11 @@
-"""A task's examples, and the chat that puts one of its questions to a model."""
+"""A task's examples, and the chats that put one of its questions to a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from textual_bayes.chat import Chat, Message
+from textual_bayes.stages import Stage
 
 SYSTEM = "system"
 """The name of a one-prompt job's prompt."""
@@ -12,13 +13,14 @@ SYSTEM = "system"
 ANSWER_MARK = "Answer:"
 
 Prompts = Mapping[str, str]
-AnswerType = Literal["choice", "number", "text"]
+AnswerType = Literal["choice", "number", "text", "long"]
 
 # The format is fixed text outside the sampled prompt, so no move can break the reading of answers.
 _FORMATS: dict[AnswerType, str] = {
-    "choice": 'End your reply with "Answer:" and one of: {choices}.',
-    "number": 'End your reply with "Answer:" and a number.',
-    "text": 'End your reply with "Answer:" and a short answer.',
+    "choice": '\n\nEnd your reply with "Answer:" and one of: {choices}.',
+    "number": '\n\nEnd your reply with "Answer:" and a number.',
+    "text": '\n\nEnd your reply with "Answer:" and a short answer.',
+    "long": "",
 }
 
 
@@ -26,10 +28,18 @@ _FORMATS: dict[AnswerType, str] = {
 class Question:
     input: str
     context: str | None = None
+    outputs: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """In a pipeline: what its earlier stages have written so far."""
 
     @property
     def text(self) -> str:
         return f"{self.context}\n\n{self.input}" if self.context else self.input
+
+    def for_stage(self, stage: Stage) -> str:
+        if stage.template is None:
+            return self.text
+        # Stripped, so that a template which opens with the context suits rows that have none.
+        return stage.render({"input": self.input, "context": self.context or "", **self.outputs}).strip()
 
 
 @dataclass(frozen=True)
@@ -38,18 +48,24 @@ class Example:
     """Counted from 1, in the order that the user gave."""
     question: Question
     targets: tuple[str, ...]
-    """The accepted answers."""
+    """The accepted answers. For a long answer, any reference texts for the judge."""
 
 
 @dataclass(frozen=True)
 class Task:
     answer_type: AnswerType = "text"
     choices: tuple[str, ...] = ()
+    stages: tuple[Stage, ...] = (Stage(SYSTEM),)
+    """The last one answers."""
 
-    def chat(self, prompts: Prompts, question: Question) -> Chat:
+    def chat(self, prompts: Prompts, question: Question, stage: Stage | None = None) -> Chat:
+        """For the answering stage, unless an earlier one is given."""
+        answer_format = "" if stage else _FORMATS[self.answer_type].format(choices=", ".join(self.choices))
+        stage = stage or self.stages[-1]
         # All that questions have in common comes first, where an engine computes it once.
-        answer_format = _FORMATS[self.answer_type].format(choices=", ".join(self.choices))
-        return Message("system", f"{prompts[SYSTEM]}\n\n{answer_format}"), Message("user", question.text)
+        return Message("system", prompts[stage.name] + answer_format), Message(
+            "user", question.for_stage(stage)
+        )
 
 
 def answer_prefill(reasoning: str = "") -> str:

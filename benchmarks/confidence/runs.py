@@ -1,6 +1,7 @@
 """Running each part through the API, and saving its raw answers. A part that was interrupted goes on."""
 
 import json
+import time
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 
@@ -14,6 +15,8 @@ from textual_bayes.web.server import listen, serving
 
 SAMPLES = 4
 METHODS = ["posterior", "cot", "paraphrase", "system_message", "textgrad", "best"]
+CONCURRENCY = 10
+"""Enough to fill the engine's passes. More only adds to what each pass attends to."""
 
 ANSWERING_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LIKELIHOODS = ("direct", "graded")
@@ -21,7 +24,7 @@ LIKELIHOODS = ("direct", "graded")
 
 def compare_with_baselines(task, data, runs):
     test = task.rows(data, "test")
-    with _service(runs / task.name) as client:
+    with _service(runs / task.name, surrogate_model=task.model) as client:
         job = client.fit(
             **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
         )
@@ -67,8 +70,8 @@ def compare_likelihoods(data, runs):
 @contextmanager
 def _service(home, **settings):
     with (
-        open_backend(Settings(home=home, **settings)) as backend,
-        working(backend),
+        open_backend(Settings(home=home, slice_seconds=600, **settings)) as backend,
+        working(backend, CONCURRENCY),
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
         Client(url) as client,
     ):
@@ -78,7 +81,7 @@ def _service(home, **settings):
 def _finish(client, started):
     if started.status not in ("succeeded", "queued", "running"):
         client.resume(started)
-    ended = client.wait(started)
+    ended = client.wait(started, on_progress=lambda _: time.sleep(3))  # Polling costs the cores too.
     if ended.status != "succeeded":
         raise RuntimeError(f"{ended.id} ended as {ended.status}: {ended.error}")
     return ended

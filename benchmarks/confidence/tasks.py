@@ -1,7 +1,7 @@
 """The tasks of the results page: each one's job, and its rows."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 TRAINING_ROWS = 32
 TRAINING_TARGETS = 3
@@ -12,7 +12,8 @@ MOST_TARGETS = 200
 @dataclass(frozen=True)
 class Task:
     name: str
-    job: dict = field(default_factory=dict)
+    job: dict
+    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
     def rows(self, folder, split):
         lines = (folder / self.name / f"{split}.jsonl").read_text(encoding="utf-8").split("\n")
@@ -46,6 +47,8 @@ TREC = Task(
         "initial_prompt": "Classify the question by the kind of answer that it asks for.",
         "choices": ["abbreviation", "description", "entity", "human", "location", "number"],
     },
+    # To keep the whole page within three hours of two cores.
+    model="HuggingFaceTB/SmolLM2-135M-Instruct",
 )
 TRIVIAQA = Task(
     "triviaqa",
@@ -60,3 +63,15 @@ TRIVIAQA = Task(
     },
 )
 TASKS = (SENTIMENT, TREC, TRIVIAQA)
+
+# No move here asks the critic, so the two runs differ in their likelihood alone.
+HOSTED = Task(
+    "sentiment",
+    SENTIMENT.job
+    | {
+        "models": {"answer": {"name": "larger/local", "max_output_tokens": 12}},
+        "sampler": {"chains": 3, "starts": 2, "warmup": 3, "steps": 4, "moves": {"regrow": 3, "redraw": 1}},
+    },
+)
+HOSTED_TRAINING_ROWS = 16
+HOSTED_SAMPLES = 3

@@ -21,7 +21,7 @@ def detail_of(response, status):
 @pytest.mark.parametrize(
     ("change", "detail"),
     [
-        ({"examples": []}, "examples: List should have at least 1 item"),
+        ({"examples": []}, "examples: at least one is required"),
         (
             {"examples": [ROW, {"input": "q1", "target": "maybe"}]},
             "examples[1].target (row 2): 'maybe' is not one of",

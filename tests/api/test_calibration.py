@@ -55,7 +55,9 @@ def test_calibration_asks_as_serving_does_and_only_about_rows_that_no_chain_saw(
     scored = {request.messages[-1].content for request in surrogate.requests}
     assert len(set(asked)) == 20
     assert scored.isdisjoint(asked)
-    assert {asked.count(question) for question in asked if world.row_of(question) % 3} == {2 * 4}
+    assert {asked.count(question) for question in asked if world.row_of(question) % 3} == {
+        4
+    }  # Each question once.
 
 
 def test_another_rule_or_a_failed_call_is_not_calibrated(service, job):
@@ -126,14 +128,14 @@ def test_recalibrating_keeps_the_samples_and_the_old_calibration(service, job):
 
     assert surrogate.requests == []
     assert (new, new.current, old.current, old.calibration) == (run, True, False, job.calibration)
-    assert run.warnings == ["left out 12 calibration rows that the chains saw"]
+    assert run.warnings == ["left out 12 calibration rows that repeat another, or that the chains saw"]
     assert (now.abstain, now.bound, now.confidence < 0.3) == (True, Bound(0.1, 0.05), True)
     assert "every prediction abstains" in now.warnings[0]
     assert service.client.job("words").calibration == job.calibration
 
 
 def test_the_bound_can_be_changed_kept_or_dropped_on_the_same_rows(service):
-    job = service.run(calibrated_job(rows=60))
+    job = service.run(calibrated_job(rows=24))
 
     def bound_after(**fields):
         service.client.wait(service.client.recalibrate(job.id, **fields))
@@ -141,7 +143,6 @@ def test_the_bound_can_be_changed_kept_or_dropped_on_the_same_rows(service):
 
     assert bound_after(max_error=0.3) == bound_after() == Bound(0.3, 0.05)
     assert bound_after(max_error=0.4, promote=False) == Bound(0.3, 0.05)
-    assert service.client.wait(service.client.extend(job.id, 2)).calibration.bound == Bound(0.3, 0.05)
     assert bound_after(delta=0.2) == Bound(0.3, 0.2)
     assert bound_after(max_error=None) is None
 
@@ -149,12 +150,38 @@ def test_the_bound_can_be_changed_kept_or_dropped_on_the_same_rows(service):
 def test_a_weaker_calibration_never_replaces_the_current_one(service, job):
     with pytest.raises(InvalidInput, match=r"25 calibration rows are too few.*needs 29"):
         service.client.recalibrate(job.id, world.rows(25, 500))
-    service.backend.models.scripted_chat = Says(ModelRefused("filtered"))
+    service.backend.models.scripted_chat = Says("I cannot say")
 
     run = service.client.wait(service.client.recalibrate(job.id, world.rows(30, 500)))
 
-    assert (run.current, run.calibration.failed) == (False, 30)
+    assert (run.current, run.calibration.rows) == (False, 0)
     assert "not promoted" in run.warnings[0]
+    service.client.delete(run)
+    [current] = service.client.calibrations(job.id)
+    with pytest.raises(Conflict, match="is in use"):
+        service.client.delete(current)
+
+
+def test_copies_of_one_question_are_one_piece_of_evidence(service, job):
+    with pytest.raises(InvalidInput, match=r"^1 calibration rows are too few.*left out 39"):
+        service.client.recalibrate(job.id, world.rows(1, 500) * 40)
+
+
+def test_a_job_whose_calibration_is_refused_does_not_take_the_name(service, job):
+    service.backend.models.scripted_chat = Says(ModelRefused("no such model"))
+
+    refused = service.run(calibrated_job(rows=30))
+
+    assert (refused.status, service.client.job("words").id) == ("failed", job.id)
+
+
+def test_an_extension_is_calibrated_as_its_parent_now_is(service):
+    job = service.run(calibrated_job(rows=3, fraction=0))
+    service.client.wait(service.client.recalibrate(job.id, world.rows(40, 500), max_error=0.3))
+
+    calibration = service.client.wait(service.client.extend(job.id, 1)).calibration
+
+    assert (calibration.rows, calibration.bound) == (40, Bound(0.3, 0.05))
 
 
 def test_an_unfinished_calibration_cannot_be_used(service, job):

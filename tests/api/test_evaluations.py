@@ -3,10 +3,11 @@ from collections import Counter
 import pytest
 
 from tests.support import world
+from tests.support.answerers import EasyAndHard, calibrated_job
 from tests.support.core import Says, Spy
 from tests.support.waiting import until
 from textual_bayes.chat import Completion
-from textual_bayes.errors import Conflict, InvalidInput, ModelRefused, NotFound
+from textual_bayes.errors import Conflict, InvalidInput, ModelUnavailable, NotFound
 from textual_bayes.evaluation import templates
 from textual_bayes.providers.faults import Rejected
 
@@ -168,13 +169,55 @@ def test_a_fault_of_the_account_stops_it_resumably(service, job, error):
     assert resumed.report.methods["posterior"].rows == 5
 
 
-def test_when_every_row_is_refused_the_report_has_no_figures(service, job):
-    service.backend.models.scripted_chat = Says(ModelRefused("filtered"))
+def test_when_most_rows_are_refused_it_fails_and_resuming_asks_only_those_again(service, job):
+    service.backend.models.scripted_chat = Refuses("q10", Rejected("no such model", 400))
+    stopped = evaluate(service, world.rows(12), methods=["posterior"], samples=1)
+    service.backend.models.scripted_chat = chat = Spy(world.WorldChat())
 
-    report = evaluate(service, world.rows(3), methods=["posterior"]).report
+    resumed = service.client.wait(service.client.resume(stopped))
 
-    assert (report.methods["posterior"].accuracy, report.methods["posterior"].failed) == (None, 3)
-    assert "filtered" in report.notes[0]
+    assert (stopped.status, stopped.error) == ("failed", "10 of 12 questions were refused: no such model")
+    assert (len(chat.requests), resumed.report.methods["posterior"].rows, resumed.progress.done) == (
+        10,
+        12,
+        12,
+    )
+
+
+def test_waiting_out_a_fault_does_not_pay_for_the_same_answers_again(service, job):
+    service.backend.models.scripted_chat = Says("Answer: yes", "Answer: yes", ModelUnavailable("busy"))
+
+    evaluation = evaluate(service, world.rows(1), methods=["posterior"], samples=9)
+
+    assert (evaluation.status, evaluation.usage["answer"].calls) == ("succeeded", 9)
+
+
+def test_served_tests_the_calibration_that_predictions_use(service):
+    service.backend.models.scripted_chat = EasyAndHard()
+    service.run(calibrated_job(rows=150, max_error=0.15))
+    options = {"rows": world.rows(45, 1000), "methods": ["posterior", "served"]}
+    before = evaluate(service, **options).report
+    service.backend.models.scripted_chat = EasyAndHard(wrong=True)
+
+    after = evaluate(service, **options).report
+
+    assert (before.notes, before.methods["served"].cost.calls.value < 7) == ([], True)
+    assert (
+        after.methods["served"].calibrated.ece.value
+        > 0.6
+        > 0.2
+        > after.methods["posterior"].calibrated.ece.value
+    )
+    assert "the bound looks broken" in after.notes[0]
+
+
+def test_a_report_can_be_drawn(service, job):
+    evaluation = evaluate(service, world.rows(30), methods=["posterior", "cot"], samples=2)
+
+    image = service.http.get(f"/evaluations/{evaluation.id}/plot")
+
+    assert image.headers["content-type"] == "image/svg+xml"
+    assert all(f">{label}<" in image.text for label in ("Calibrated", "Risk against coverage", "cot"))
 
 
 def test_deleting_the_job_stops_and_removes_its_evaluations(service, job):

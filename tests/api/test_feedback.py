@@ -28,6 +28,7 @@ def test_live_figures_come_from_feedback(service, job):
     assert service.client.live("words").accuracy is None
     noted = serve_and_label(service, world.rows(60, 1000))
     service.client.predict("words", "q1")
+    service.client.feedback(service.client.score("words", "q1", "yes").id, "no")  # Not the job's own answer.
 
     live = service.client.live("words")
 

@@ -108,7 +108,7 @@ def test_rows_set_aside_never_reach_a_chain_nor_do_their_duplicates(service):
     held_out = {
         example.question.input for example in service.backend.storage.jobs.examples(job.id, held_out=True)
     }
-    assert (len(seen), len(held_out)) == (12, 8)
+    assert (len(seen), len(held_out)) == (12, 4)  # Each held-out question counts once.
     assert {text.rstrip("?") for text in seen}.isdisjoint(text.rstrip("?") for text in held_out)
 
 

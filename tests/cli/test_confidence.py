@@ -4,12 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from tests.support import world
 from tests.support.answerers import EasyAndHard
 from tests.support.service import scripted_service
-from textual_bayes.cli import app
 
 PAPER = Path(__file__).parents[2] / "examples" / "paper"
 FIT = [
@@ -28,25 +26,6 @@ FIT = [
 def service(tmp_path_factory):
     with scripted_service(tmp_path_factory.mktemp("home"), chat=EasyAndHard()) as service:
         yield service
-
-
-@pytest.fixture
-def run(service):
-    def run(*arguments):
-        arguments = [*map(str, arguments), "--url", service.url]
-        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
-
-    return run
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(rows):
-        path = tmp_path / f"{rows[0]['input']}.jsonl"
-        path.write_text("\n".join(map(json.dumps, rows)))
-        return path
-
-    return write
 
 
 def test_from_a_file_to_a_checked_confidence(run, write):

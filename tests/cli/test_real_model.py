@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +81,17 @@ def test_numbers_under_a_random_likelihood(service, likelihood, model):
     assert job.usage["answer"].output_tokens > 0
     assert prediction.samples.used == 4
     assert prediction.answer is None or re.fullmatch(r"[-\d./]+", prediction.answer)
+
+
+def test_the_retrieval_example(service, monkeypatch):
+    monkeypatch.setenv("TEXTUAL_BAYES_SURROGATE_URL", str(service.backend.settings.surrogate_url))
+    monkeypatch.setenv("CHAT_URL", f"{service.backend.settings.surrogate_url}v1")
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "retrieval.py")
+    del example["EXAMPLES"][1:]
+
+    prediction = example["main"](steps=1)
+
+    assert (prediction.samples.used >= 4, prediction.agreement > 0) == (True, True)
 
 
 def test_a_shortened_demo_prints_every_part(monkeypatch, capsys, tmp_path):

@@ -83,8 +83,12 @@ def test_nul_and_lone_surrogates_in_every_string_of_a_valid_request(service, tex
     rows = [{"input": "q0", "context": "c", "target": ["yes"]}]
     posterior = service.client.export_posterior("words")
     posterior["config"]["promote"] = False
+    stages = [
+        {"name": "one", "constraints": "c", "initial_prompt": "a", "input": "{input}", "model": "local"}
+    ]
     requests = {
         "/jobs": job.config | {"name": "other", "initial_prompt": "a", "examples": rows},
+        "/jobs/estimate": {"pipeline": stages, "examples": rows},
         "/jobs/import": posterior,
         f"/jobs/{job.id}/extend": {"steps": 1, "name": "longer", "budget": {"max_calls": 1}},
         f"/jobs/{job.id}/recalibrate": {"examples": [row | {"context": "c"} for row in world.rows(20)]},

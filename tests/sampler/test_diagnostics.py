@@ -70,10 +70,11 @@ def test_chains_on_different_plateaus_have_not_converged():
 
 
 def test_a_likelihood_that_tells_no_prompts_apart_is_named():
-    assert (
-        "the examples taught nothing"
-        in diagnose_chains(independent(0), independent(1), plateaus=[-5, -5]).summary
-    )
+    examples = [Example(1, Question("q"), ("yes",))]
+
+    flat = diagnose_chains(independent(0), independent(1), examples=examples, plateaus=[-5, -5])
+
+    assert "the examples taught nothing" in flat.summary
 
 
 def test_the_ess_is_at_most_the_states_visited():

@@ -9,6 +9,7 @@ import math
 import random
 import re
 from collections import Counter
+from statistics import stdev
 
 from textual_bayes.chat import Completion
 from textual_bayes.errors import ModelRefused
@@ -74,6 +75,15 @@ def total_variation(prompts, truth):
     return sum(abs(counts[p] / len(prompts) - truth.get(p, 0)) for p in {*counts, *truth}) / 2
 
 
+def noise(states):
+    """The total variation that a correct chain of this length would show on average, by batch means."""
+    size = len(states) // 20
+    batches = [Counter(states[start : start + size]) for start in range(0, 20 * size, size)]
+    return sum(stdev(batch[state] / size for batch in batches) for state in set(states)) / math.sqrt(
+        2 * math.pi * 20
+    )
+
+
 def encode(text):
     return [IDS[word] for word in text.split()]
 
@@ -129,7 +139,7 @@ class WorldSurrogate:
         if request.text == "":
             return Scored(tokens=(), logprobs=(), context_tokens=size)
         if request.messages[0].role == "system":
-            return Scored(tokens=(9,), logprobs=(_score_answer(request),), context_tokens=size)
+            return Scored(tokens=(9,), logprobs=(self._score_answer(request),), context_tokens=size)
         tokens = request.tokens or (*encode(request.text), STOP)
         given, seen, logprobs = _conditions(request), list(request.prefix), []
         for token in tokens:
@@ -137,6 +147,12 @@ class WorldSurrogate:
             logprobs.append(math.log(probability) if probability else LOG_ZERO)
             seen.append(token)
         return Scored(tokens=tuple(tokens), logprobs=tuple(logprobs), context_tokens=size)
+
+    def _score_answer(self, request):
+        prompt, question = request.messages[0].content.partition("\n")[0], request.messages[1].content
+        p = _REASONING.get(request.prefill.partition("\n")[0]) or skill(prompt, question)
+        # Only a third of the mass is on the choices, which the likelihood must normalise away.
+        return math.log((p if request.text.strip() == right_answer(question) else 1 - p) / 3)
 
 
 def chat_reply(messages, seed):
@@ -161,13 +177,6 @@ class WorldChat:
     def complete(self, requests):
         # The same 31 bits that a provider is sent, so that a job is the same in process and over HTTP.
         return [Completion(chat_reply(each.messages, each.seed % 2**31), True, 20, 5) for each in requests]
-
-
-def _score_answer(request):
-    prompt, question = request.messages[0].content.partition("\n")[0], request.messages[1].content
-    p = _REASONING.get(request.prefill.partition("\n")[0]) or skill(prompt, question)
-    # Only a third of the mass is on the choices, which the likelihood must normalise away.
-    return math.log((p if request.text.strip() == right_answer(question) else 1 - p) / 3)
 
 
 def _conditions(request):

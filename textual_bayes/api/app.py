@@ -2,12 +2,12 @@
 
 from fastapi import FastAPI
 
-from textual_bayes.api import control, events, jobs, predictions, studies
+from textual_bayes.api import claims, control, events, jobs, predictions, studies
 from textual_bayes.api.backend import Backend
 from textual_bayes.api.metrics import ServiceCollector
 from textual_bayes.web.app import create_base_app
 
-PREDICT_PATHS = ("/predict", "/predict/batch", "/score")
+PREDICT_PATHS = ("/predict", "/predict/batch", "/score", "/claims/split", "/claims/score", "/claims/filter")
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -20,7 +20,7 @@ def create_app(backend: Backend) -> FastAPI:
         requests_per_minute=backend.settings.requests_per_minute,
     )
     app.state.backend = backend
-    for module in (jobs, control, events, predictions):
+    for module in (jobs, control, events, predictions, claims):
         app.include_router(module.router)
     app.include_router(studies.calibrations)
     app.include_router(studies.evaluations)

@@ -14,8 +14,10 @@ from textual_bayes.api.parameters import (
     Reference,
 )
 from textual_bayes.api.starting import announce, resume
+from textual_bayes.errors import Conflict
 from textual_bayes.evaluation.trials import Answer
-from textual_bayes.runtime.studies import draft_evaluation, draft_recalibration
+from textual_bayes.runtime.evaluations import draft_evaluation
+from textual_bayes.runtime.recalibration import draft_recalibration
 from textual_bayes.schemas.replies import Estimate, Page
 from textual_bayes.schemas.requests import ResumeRequest
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation, EvaluationRequest, RecalibrateRequest
@@ -23,6 +25,8 @@ from textual_bayes.validation import Text
 
 evaluations = APIRouter(prefix="/evaluations", tags=["evaluations"])
 calibrations = APIRouter(tags=["calibrations"])
+
+SVG = "image/svg+xml"
 
 StudyId = Annotated[Text, Path()]
 
@@ -74,8 +78,18 @@ def list_answers(
     cursor: Annotated[int, Query(ge=-1, lt=2**31)] = -1,
 ) -> Page[Answer]:
     """Every method's raw answers to every question so far."""
-    store = backend.storage.evaluations
-    return store.answers(store.get(id).id, limit, cursor)
+    return backend.storage.answers.page(backend.storage.evaluations.get(id).id, limit, cursor)
+
+
+@evaluations.get("/{id}/plot", response_class=Response, responses={200: {"content": {SVG: {}}}})
+def plot_evaluation(id: StudyId, backend: CurrentBackend) -> Response:
+    """Reliability diagrams and risk against coverage; or, for long answers, factuality and its cost."""
+    from textual_bayes.charts import draw_report
+
+    evaluation = backend.storage.evaluations.describe(id)
+    if evaluation.report is None:
+        raise Conflict(f"evaluation {id} has no figures yet: its status is {evaluation.status}")
+    return Response(draw_report(evaluation.report), media_type=SVG)
 
 
 @evaluations.post("/{id}/cancel")
@@ -141,3 +155,9 @@ def promote_calibration(id: StudyId, backend: CurrentBackend) -> CalibrationRun:
     """Make the job's predictions use this calibration, whether it is newer or older than the current one."""
     backend.storage.calibrations.promote(id)
     return backend.storage.calibrations.describe(id)
+
+
+@calibrations.delete("/calibrations/{id}", status_code=204)
+def delete_calibration(id: StudyId, backend: CurrentBackend) -> None:
+    """Remove one that is not in use, with its rows."""
+    backend.storage.calibrations.delete(id)

@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 from textual_bayes._version import __version__
-from textual_bayes.cli import data, demo, doctor, fit, jobs, portable, predict, servers, studies
+from textual_bayes.cli import claims, data, demo, doctor, fit, jobs, portable, predict, servers, studies
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.text import printable
 
@@ -28,6 +28,7 @@ app.command()(studies.recalibrate)
 app.command()(portable.export)
 app.command("import")(portable.import_)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(claims.app, name="claims")
 app.add_typer(data.app, name="data")
 for command in (servers.serve, servers.worker, servers.surrogate, servers.migrate, doctor.doctor):
     app.command(rich_help_panel="Running the service")(command)

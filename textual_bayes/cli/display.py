@@ -93,13 +93,18 @@ def print_prediction(prediction: Prediction, indent: str = "") -> None:
 
 
 def _print_prompts(samples: Iterable[Sample]) -> None:
-    counts = Counter("\n".join(sample.prompts.values()) for sample in samples)
+    counts = Counter(map(_describe, samples))
     if not counts:
         return
     heading("Sampled prompts, by share")
     print_table((f"{count / counts.total():4.0%}", text) for text, count in counts.most_common(PROMPTS_SHOWN))
     if len(counts) > PROMPTS_SHOWN:
         say(f"and {len(counts) - PROMPTS_SHOWN:,} more")
+
+
+def _describe(sample: Sample) -> str:
+    named = len(sample.prompts) > 1
+    return "\n".join(f"{name}: {text}" if named else text for name, text in sample.prompts.items())
 
 
 def _print_diagnostics(diagnostics: Diagnostics) -> None:

@@ -26,7 +26,9 @@ def fit(
     job_file: Annotated[
         Path | None, typer.Option(help="JSON with any fields of POST /jobs. Flags override it.")
     ] = None,
-    objective: Annotated[str | None, typer.Option(help="labels, or prior, which needs no FILE.")] = None,
+    objective: Annotated[
+        str | None, typer.Option(help="labels; prior, which needs no FILE; or claims, for long answers.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="A name that the job takes when it succeeds.")] = None,
     initial_prompt: Annotated[str | None, typer.Option(help="A prompt to start from.")] = None,
     choices: Annotated[
@@ -38,6 +40,7 @@ def fit(
     judge_model: Annotated[str | None, _model("Compares free text by meaning")] = None,
     max_error: flags.MaxError = None,
     delta: flags.Delta = None,
+    alpha: flags.Alpha = None,
     calibration_fraction: Annotated[
         float | None, typer.Option(help="The share of FILE to calibrate on.", rich_help_panel="Confidence")
     ] = None,
@@ -75,14 +78,15 @@ def fit(
         choices=choices[0].split(",") if choices and len(choices) == 1 else choices,
         models=given(answer=answer_model, critic=critic_model, judge=judge_model),
         sampler=schedule | given(beta=beta, likelihood=likelihood, moves=_weights(moves), seed=seed),
-        calibration=given(fraction=calibration_fraction, max_error=max_error, delta=delta),
+        calibration=given(fraction=calibration_fraction, max_error=max_error, delta=delta, alpha=alpha),
         budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
     )
     body = _override(read_document(job_file) if job_file else {}, flagged)
-    if "constraints" not in body:
+    if body.keys().isdisjoint({"constraints", "pipeline"}):
         raise InvalidInput("say what a good prompt is, with --constraints TEXT or in --job-file")
     if file:
-        body["examples"] = read_examples(file, Columns(input_column, context_column, target_column))
+        columns = Columns(input_column, context_column, target_column)
+        body["examples"] = read_examples(file, columns.for_job(body))
     with connect(url) as connection:
         estimate_and_run(
             connection, connection.client.estimate, connection.client.fit, body, estimate, as_json

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,8 @@ Url = Annotated[
 ]
 Job = Annotated[str, typer.Argument(help="A job's id or name.")]
 JobId = Annotated[str, typer.Argument(help="A job's id.")]
+Context = Annotated[str | None, typer.Option(help="A passage to answer from.")]
+Plot = Annotated[Path | None, typer.Option(help="Draw an evaluation into a new .svg, .png or .pdf file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 InputColumn = Annotated[str | None, typer.Option(help="The column of inputs.", rich_help_panel="File")]
@@ -27,6 +30,12 @@ MaxError = Annotated[
     float | None,
     typer.Option(
         help="Abstain so that at most this share of answers is wrong.", rich_help_panel="Confidence"
+    ),
+]
+Alpha = Annotated[
+    float | None,
+    typer.Option(
+        help="For long answers: the chance that a kept claim is wrong.", rich_help_panel="Confidence"
     ),
 ]
 Delta = Annotated[

@@ -28,22 +28,23 @@ _DOING = {
 def estimate_and_run(
     connection: Connection,
     estimate: Callable[..., Estimate],
-    start: Callable[..., Background],
+    start: Callable[..., B],
     body: dict[str, Any],
     only_estimate: bool,
     as_json: bool,
-) -> None:
+) -> B | None:
     # This also checks the request, so that a mistake need not wait for a model to download.
     expected = estimate(**body)
     if only_estimate:
         (display.print_json if as_json else display.print_estimate)(expected)
-        return
+        return None
     if expected.calls:
         display.print_estimate(expected, display.err)
     else:
         display.warn(expected.warnings)
     with connection.working():
-        report(connection, follow(connection, start(**body)), as_json)
+        report(connection, ended := follow(connection, start(**body)), as_json)
+    return ended
 
 
 def follow(connection: Connection, started: B) -> B:

@@ -51,11 +51,12 @@ def show(
     job: Annotated[
         str, typer.Argument(help="A job's name, or the id of a job, an evaluation or a calibration.")
     ],
+    plot: flags.Plot = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show a job's prompts, diagnostics, calibration and usage, or an evaluation's figures."""
-    from textual_bayes.cli import following
+    from textual_bayes.cli import following, reports
     from textual_bayes.cli.connection import connect
     from textual_bayes.schemas.replies import Job
 
@@ -64,6 +65,8 @@ def show(
         following.show(connection.client, work, as_json)
         if isinstance(work, Job) and work.status == "succeeded" and not as_json:
             _print_aftermath(connection.client, work)
+    if plot:
+        reports.save_plot(work, plot)
 
 
 @app.command()

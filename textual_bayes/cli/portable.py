@@ -20,17 +20,15 @@ def export(
 ) -> None:
     """Write a job's posterior as JSON, without its examples."""
     from textual_bayes.cli.connection import connect
+    from textual_bayes.files.documents import creating
 
     with connect(url) as connection:
         document = json.dumps(connection.client.export_posterior(job))
     if output is None:
         print(document)
         return
-    try:
-        with output.open("x", encoding="utf-8") as file:
-            print(document, file=file)
-    except OSError as error:
-        raise InvalidInput(f"cannot write {output}: {error.strerror}") from error
+    with creating(output) as file:
+        print(document, file=file)
 
 
 def import_(

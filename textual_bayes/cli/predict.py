@@ -19,14 +19,13 @@ if TYPE_CHECKING:
 ROWS_AT_ONCE = 8
 """Few, so that answers appear as they come, and Ctrl-C wastes little."""
 
-Context = Annotated[str | None, typer.Option(help="A passage to answer from.")]
 Samples = Annotated[int | None, typer.Option(help="Draw exactly so many answers.")]
 
 
 def predict(
     job: flags.Job,
     input: Annotated[str, typer.Argument(help="The text to answer, or a file of inputs.")],
-    context: Context = None,
+    context: flags.Context = None,
     samples: Samples = None,
     input_column: flags.InputColumn = None,
     context_column: flags.ContextColumn = None,
@@ -39,7 +38,7 @@ def predict(
     from textual_bayes.files.columns import Columns
     from textual_bayes.files.examples import read_examples
 
-    columns = Columns(input_column, context_column, labelled=False)
+    columns = Columns(input_column, context_column, targets="ignored")
     rows = read_examples(Path(input), columns) if _names_a_file(input) else None
     with connect(url) as connection:
         client = connection.client
@@ -55,7 +54,7 @@ def score(
     job: flags.Job,
     input: Annotated[str, typer.Argument(help="The text that was answered.")],
     answer: Annotated[str, typer.Argument(help="The answer that you have.")],
-    context: Context = None,
+    context: flags.Context = None,
     samples: Samples = None,
     url: flags.Url = None,
     as_json: flags.Json = False,

@@ -1,10 +1,15 @@
 """Printing evaluations, calibrations and live figures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from textual_bayes.cli import display
+from textual_bayes.errors import InvalidInput
 from textual_bayes.evaluation.report import Figure, Method, MethodReport
+from textual_bayes.files.documents import creating
+from textual_bayes.schemas.claims import Filtered, ScoredClaims
 from textual_bayes.schemas.predictions import LiveReport
+from textual_bayes.schemas.replies import Background
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation, Study
 
 _Columns = Mapping[str, Callable[[MethodReport], Figure | float | None]]
@@ -43,7 +48,12 @@ def print_evaluation(evaluation: Evaluation) -> None:
     _print_study("Evaluation", evaluation)
     if (report := evaluation.report) is None:
         return
-    display.say("Brackets hold 95% intervals. An ECE near its floor is as low as these rows can show.")
+    if report.methods:
+        display.say("Brackets hold 95% intervals. An ECE near its floor is as low as these rows can show.")
+    for method, points in report.factuality.items():
+        display.heading(method)
+        rows = [(f"{point.target:.2f}", _show(point.factuality), _show(point.removed)) for point in points]
+        display.print_table(rows, ("target", "factuality", "claims removed"))
     for title, columns in _TABLES.items():
         _print_figures(title, columns, report.methods)
     for method, each in report.methods.items():
@@ -76,6 +86,47 @@ def print_live(live: LiveReport) -> None:
     if live.answered_error:
         display.say(f"Error among {live.answered:,} answered under the bound: {_show(live.answered_error)}")
     display.warn(live.warnings)
+
+
+def print_scored_claims(scored: ScoredClaims) -> None:
+    display.say(scored.answer)
+    labels = {True: "judged true", False: "judged doubtful", None: ""}
+    _print_claims(
+        "Claims", [(f"{claim.score:+.1f}", claim.text, labels[claim.correct]) for claim in scored.claims]
+    )
+    display.warn(scored.warnings)
+
+
+def print_filtered(filtered: Filtered) -> None:
+    display.say(filtered.answer or "Abstained: no claim is supported well enough.")
+    for title, claims in (("Kept", filtered.kept), ("Dropped", filtered.dropped)):
+        _print_claims(title, [(f"{claim.score:+.1f}", claim.text) for claim in claims])
+    display.say(f"\n{filtered.statement}")
+    display.warn(filtered.warnings)
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in (".svg", ".png", ".pdf"):
+        raise InvalidInput("--plot must end in .svg, .png or .pdf")
+    if path.exists():
+        raise InvalidInput(f"cannot write {path}: File exists")
+
+
+def save_plot(work: Background, path: Path) -> None:
+    from textual_bayes.charts import draw_report
+
+    check_plot_path(path)
+    if not (isinstance(work, Evaluation) and work.report):
+        raise InvalidInput("--plot needs an evaluation that has succeeded")
+    image = draw_report(work.report, path.suffix.lower()[1:])
+    with creating(path) as file:
+        file.buffer.write(image)
+
+
+def _print_claims(title: str, rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        display.heading(title)
+        display.print_table(rows)
 
 
 def _print_study(noun: str, study: Study) -> None:

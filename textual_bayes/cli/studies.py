@@ -17,7 +17,7 @@ def evaluate(
     ] = None,
     methods: Annotated[
         str | None,
-        typer.Option(help="Some of posterior,cot,paraphrase,system_message,textgrad,prior,rewrites,best."),
+        typer.Option(help="Such as posterior,cot. By default, all that apply."),
     ] = None,
     samples: Annotated[int | None, typer.Option(help="Answers to each question, from every method.")] = None,
     baseline_prompt: Annotated[str | None, typer.Option(help="What the baselines start from.")] = None,
@@ -26,6 +26,7 @@ def evaluate(
     ] = True,
     max_error: flags.MaxError = None,
     seed: Annotated[int | None, typer.Option(help="The seed of every random draw.")] = None,
+    plot: flags.Plot = None,
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
@@ -39,14 +40,14 @@ def evaluate(
     """Compare a job's accuracy and confidence with baselines, on your own rows."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import estimate_and_run
+    from textual_bayes.cli.reports import check_plot_path, save_plot
     from textual_bayes.files.columns import Columns
     from textual_bayes.files.examples import read_examples
 
-    columns = Columns(input_column, context_column, target_column)
+    if plot:
+        check_plot_path(plot)
     body = given(
         job=job,
-        examples=read_examples(file, columns),
-        calibration_examples=calibration_file and read_examples(calibration_file, columns),
         methods=methods and [method.strip() for method in methods.split(",")],
         samples=samples,
         baseline_prompt=baseline_prompt,
@@ -57,7 +58,14 @@ def evaluate(
     )
     with connect(url) as connection:
         client = connection.client
-        estimate_and_run(connection, client.estimate_evaluation, client.evaluate, body, estimate, as_json)
+        columns = Columns(input_column, context_column, target_column).for_job(client.job(job).config)
+        body["examples"] = read_examples(file, columns)
+        body |= given(calibration_examples=calibration_file and read_examples(calibration_file, columns))
+        ended = estimate_and_run(
+            connection, client.estimate_evaluation, client.evaluate, body, estimate, as_json
+        )
+    if plot and ended:
+        save_plot(ended, plot)
 
 
 def recalibrate(
@@ -70,6 +78,8 @@ def recalibrate(
     ] = False,
     max_error: flags.MaxError = None,
     delta: flags.Delta = None,
+    alpha: flags.Alpha = None,
+    promote: Annotated[bool, typer.Option(help="Have predictions use it once it is ready.")] = True,
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
@@ -86,11 +96,17 @@ def recalibrate(
     from textual_bayes.files.examples import read_examples
 
     body = given(
-        examples=file and read_examples(file, Columns(input_column, context_column, target_column)),
+        alpha=alpha,
+        promote=promote,
         feedback=feedback,
         max_error=max_error,
         delta=delta,
         budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
     )
-    with connect(url) as connection, connection.working():
-        report(connection, follow(connection, connection.client.recalibrate(job, **body)), as_json)
+    with connect(url) as connection:
+        columns = Columns(input_column, context_column, target_column).for_job(
+            connection.client.job(job).config
+        )
+        rows = read_examples(file, columns) if file else []
+        with connection.working():
+            report(connection, follow(connection, connection.client.recalibrate(job, rows, **body)), as_json)

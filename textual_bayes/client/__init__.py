@@ -8,6 +8,7 @@ from urllib.parse import quote
 from textual_bayes import errors
 from textual_bayes.client.http import Api
 from textual_bayes.evaluation.trials import Answer
+from textual_bayes.schemas.claims import Filtered, ScoredClaims, Split
 from textual_bayes.schemas.predictions import MOST_INPUTS, Batch, Failure, Feedback, LiveReport, Prediction
 from textual_bayes.schemas.replies import Background, Estimate, Job, Page, Sample, Step
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation
@@ -36,13 +37,18 @@ class Client:
         self._api = Api(url, api_key)
 
     def fit(
-        self, constraints: str, examples: Rows = (), *, idempotency_key: str | None = None, **fields: Any
+        self,
+        constraints: str | None = None,
+        examples: Rows = (),
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
     ) -> Job:
         """Start a job, without waiting for it."""
         body = _with_rows(constraints=constraints, examples=examples, **fields)
         return self._api.ask(Job, "POST", "/jobs", body, headers=_idempotent(idempotency_key))
 
-    def estimate(self, constraints: str, examples: Rows = (), **fields: Any) -> Estimate:
+    def estimate(self, constraints: str | None = None, examples: Rows = (), **fields: Any) -> Estimate:
         """What `fit` with these arguments would ask of hosted models. Nothing is spent."""
         body = _with_rows(constraints=constraints, examples=examples, **fields)
         return self._api.ask(Estimate, "POST", "/jobs/estimate", body)
@@ -113,6 +119,22 @@ class Client:
     def live(self, job: str) -> LiveReport:
         """Accuracy and calibration in service, from feedback."""
         return self._api.ask(LiveReport, "GET", f"{_path(job)}/live")
+
+    def split_claims(self, job: str, input: str, answer: str) -> Split:
+        return self._api.ask(Split, "POST", "/claims/split", {"job": job, "input": input, "answer": answer})
+
+    def score_claims(self, job: str, input: str, **fields: Any) -> ScoredClaims:
+        """A long answer's claims, each with its support among the job's other answers."""
+        return self._api.ask(ScoredClaims, "POST", "/claims/score", {"job": job, "input": input, **fields})
+
+    def filter_claims(self, job: str, input: str, **fields: Any) -> Filtered:
+        """A long answer with only the claims that pass the job's threshold."""
+        return self._api.ask(Filtered, "POST", "/claims/filter", {"job": job, "input": input, **fields})
+
+    def calibrate_claims(self, job_id: str, answers: Rows, **fields: Any) -> CalibrationRun:
+        """Set the threshold from answers whose `claims` each have a `score` and a label, `correct`."""
+        body = {"answers": list(map(dict, answers)), **fields}
+        return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/claims/calibrate", body)
 
     def recalibrate(self, job_id: str, examples: Rows = (), **fields: Any) -> CalibrationRun:
         """Start a new calibration, without waiting for it."""

@@ -2,12 +2,14 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr
+from scipy.special import bdtr, bdtrc
 
 from textual_bayes.ensemble.calibration import Bound
 
 FIRST_COVERAGE = 0.3
 """Where the tests start. On fewer rows they have too little power, and one failure ends them all."""
+ALARM_LEVEL = 0.001
+"""Strict, because feedback repeats the test after every label."""
 
 
 def learn_threshold(agreement: NDArray[np.float64], wrong: NDArray[np.bool_], bound: Bound) -> float | None:
@@ -25,3 +27,13 @@ def learn_threshold(agreement: NDArray[np.float64], wrong: NDArray[np.bool_], bo
             break
         threshold = float(-values[index])
     return threshold
+
+
+def describe_breach(errors: int, answered: int, bound: Bound) -> str | None:
+    """A warning, if so many errors are very unlikely under the bound."""
+    if not errors or bdtrc(errors - 1, answered, bound.max_error) > ALARM_LEVEL:
+        return None
+    return (
+        f"the bound looks broken: {errors:,} of {answered:,} checked answers were wrong, "
+        f"where {100 * bound.max_error:g}% is allowed. Recalibrate the job on recent rows"
+    )

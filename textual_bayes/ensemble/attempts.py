@@ -5,6 +5,14 @@ from dataclasses import dataclass, field
 from textual_bayes.usage import Usage
 
 
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    score: float
+    """Supporting alternatives, less contradicting ones."""
+    correct: bool | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     answer: str | None = None
@@ -15,6 +23,8 @@ class Attempt:
     """Of each reply."""
     probabilities: tuple[dict[str, float], ...] = ()
     ungrouped: bool = False
+    claims: tuple[Claim, ...] = ()
+    """Of a long answer, labelled by the judge."""
     error: str | None = None
     """Why the model refused this row."""
     model: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -37,6 +38,28 @@ class Bound:
         return f"{100 * self.max_error:g}% error at {100 * (1 - self.delta):g}% confidence"
 
 
+Labeller = Literal["user", "judge"]
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What a filter on the claims of long answers promises."""
+
+    alpha: float
+    required_fraction: float
+    labelled_by: Labeller
+
+    def __str__(self) -> str:
+        share = "all" if self.required_fraction == 1 else f"at least {100 * self.required_fraction:g}% of"
+        standard = (
+            "correct" if self.labelled_by == "user" else "correct according to the judge, which may be wrong"
+        )
+        return (
+            f"For inputs like the calibration's, with probability {100 * (1 - self.alpha):g}% or more, "
+            f"{share} the kept claims are {standard}."
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
     calibrated: bool
@@ -51,10 +74,12 @@ class Calibration:
     accuracy: float | None = None
     curve: Curve | None = None
     bound: Bound | None = None
+    guarantee: Guarantee | None = None
+    """For long answers, in place of a curve and a bound."""
     threshold: float | None = None
-    """The least agreement that is answered. If there is a bound and no threshold, nothing is."""
+    """The least agreement that is answered, or the score that a claim must exceed. Null lets nothing pass."""
     coverage: float | None = None
-    """The share of the rows that the threshold answers."""
+    """The share of the rows, or of their claims, that passes the threshold."""
     models: tuple[str, ...] = ()
     """The answering model, as its provider reported it."""
 

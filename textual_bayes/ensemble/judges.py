@@ -25,7 +25,11 @@ LOCAL_TARGETS = 5
 
 _LISTS = TypeAdapter(list[list[int]])
 _GROUPS = re.compile(r"\[\s*\[[\d\s,\[\]\"]{0,4000}\]")
-_VERDICT = re.compile(r"[\W_]*(yes|no|correct|incorrect)[*_\"'`]*\s*(?:$|[.,;:!\n(–—-])", re.IGNORECASE)
+_VERDICT = re.compile(
+    r"[\W_]*(?:(?:correct|verdict)[*_]*:\W*)?(yes|no|correct|incorrect)[*_\"'`]*"
+    r"(?:\s*(?:$|[.,;!\n(–—-])|(?<!correct):| (?:it|they|the|both)\b)",
+    re.IGNORECASE,
+)
 
 
 class Judge(Protocol):
@@ -44,10 +48,13 @@ class ChatJudge:
 
     def group(self, key: Key, question: Question, answers: Sequence[str]) -> list[list[int]] | None:
         request = templates.grouping(question, answers)
-        return ask_until_read(self.model, key, request, lambda reply: read_groups(reply, len(answers)))
+        return ask_until_read(self.model, key, [request], lambda _, reply: read_groups(reply, len(answers)))[
+            0
+        ]
 
     def grade(self, key: Key, question: Question, answer: str, targets: Sequence[str]) -> bool | None:
-        return ask_until_read(self.model, key, templates.grading(question, answer, targets), read_verdict)
+        request = templates.grading(question, answer, targets)
+        return ask_until_read(self.model, key, [request], lambda _, reply: read_verdict(reply))[0]
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,17 @@ class LocalJudge:
         return [logprobs["yes"] > logprobs["no"] for logprobs in odds]
 
 
-def ask_until_read(model: ChatModel, key: Key, request: Chat, read: Callable[[str], T | None]) -> T | None:
+def ask_until_read(
+    model: ChatModel, key: Key, chats: Sequence[Chat], read: Callable[[int, str], T | None]
+) -> list[T | None]:
+    """Ask all at once, and again where a reply is cut off or unreadable. `read` gets its place and text."""
+    values: list[T | None] = [None] * len(chats)
     for attempt in range(TRIES):
-        [completion] = require(model.complete([ChatRequest(request, key.fold(attempt).seed)]))
-        if completion.finished and (value := read(without_thinking(completion.text))) is not None:
-            return value
-    return None
+        due = [index for index, value in enumerate(values) if value is None]
+        requests = [ChatRequest(chats[index], key.fold(index, attempt).seed) for index in due]
+        for index, completion in zip(due, require(model.complete(requests)) if due else [], strict=True):
+            values[index] = read(index, without_thinking(completion.text)) if completion.finished else None
+    return values
 
 
 def read_groups(reply: str, count: int) -> list[list[int]] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from textual_bayes.ensemble.attempts import Attempt
 from textual_bayes.ensemble.grading import is_correct
 from textual_bayes.ensemble.judges import Judge
 from textual_bayes.ensemble.stopping import Rule, is_clear
@@ -37,6 +38,22 @@ class Poll:
         return tally(self.replies, self.meanings)
 
     @property
+    def leader(self) -> Group | None:
+        return next(iter(self.groups), None)
+
+    @property
+    def attempt(self) -> Attempt:
+        """Not graded yet."""
+        leader = self.leader
+        return Attempt(
+            answer=leader.answer if leader else None,
+            agreement=leader.share if leader else 0.0,
+            answers=tuple(reply.answer for reply in self.replies),
+            probabilities=tuple(reply.probabilities for reply in self.replies if reply.probabilities),
+            ungrouped=self.ungrouped,
+        )
+
+    @property
     def ballots(self) -> list[Ballot]:
         return [self.meanings.ballot(reply) for reply in self.replies]
 
@@ -67,17 +84,19 @@ class Pollster:
                 break
         return poll
 
-    def find_group(self, key: Key, question: Question, poll: Poll, answer: str) -> Group | None:
-        """The group that an answer from elsewhere belongs to."""
-        groups = poll.groups
+    def place(self, key: Key, question: Question, poll: Poll, answer: str) -> tuple[Poll, Group]:
+        """The group of an answer from elsewhere, and the poll with any trouble that the judge had."""
+        groups, alone = poll.groups, Group(answer, 0.0)
         for group in groups:
             if poll.meanings.of(group.answer) == poll.meanings.of(answer):
-                return group
+                return poll, group
         if self.judge is None or not groups:
-            return None
-        answers = [answer, *(group.answer for group in groups[:MOST_JUDGED])]
-        own = next((each for each in self.judge.group(key, question, answers) or () if 0 in each), [])
-        return next((groups[index - 1] for index in sorted(own) if index), None)
+            return poll, alone
+        poll, judged = self._group(
+            key, question, poll, [answer, *(each.answer for each in groups[:MOST_JUDGED])]
+        )
+        own = next((indices for indices in judged or () if 0 in indices), [])
+        return poll, next((groups[index - 1] for index in sorted(own) if index), alone)
 
     def grade(self, key: Key, answer: str | None, example: Example) -> bool | None:
         """None if it took the judge, whose reply could not be read."""
@@ -100,15 +119,21 @@ class Pollster:
         return [group.answer for group in tally(poll.replies, Meanings(self.task))]
 
     def _regroup(self, key: Key, question: Question, poll: Poll) -> Poll:
-        if self.judge is None or poll.judge_failure:
-            return poll
         spelling, answers = Meanings(self.task), self._spellings(poll)[:MOST_JUDGED]
-        try:
-            groups = self.judge.group(key, question, answers)
-        except ModelError as error:
-            return replace(poll, ungrouped=True, judge_failure=error)
+        poll, groups = self._group(key, question, poll, answers)
         if groups is None:
-            return replace(poll, ungrouped=True)
+            return poll
         keys = [spelling.of(answer) for answer in answers]
         merged = {keys[index]: keys[group[0]] for group in groups for index in group}
         return replace(poll, meanings=Meanings(self.task, merged), ungrouped=False)
+
+    def _group(
+        self, key: Key, question: Question, poll: Poll, answers: Sequence[str]
+    ) -> tuple[Poll, list[list[int]] | None]:
+        if self.judge is None or poll.judge_failure:
+            return poll, None
+        try:
+            groups = self.judge.group(key, question, answers)
+        except ModelError as error:
+            return replace(poll, ungrouped=True, judge_failure=error), None
+        return replace(poll, ungrouped=poll.ungrouped or groups is None), groups

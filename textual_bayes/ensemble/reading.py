@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from textual_bayes.ensemble.normalise import as_number, find_numbers, normalise, tidy
-from textual_bayes.task import Task
+from textual_bayes.task import ANSWER_MARK, Task
 from textual_bayes.text import without_thinking
 
 _MARK = re.compile(r"(?:[*_]{1,2})?(?:final )?(?<![a-z])answer[*_]{0,2} ?[:：][*_]{0,2}", re.IGNORECASE)
@@ -49,6 +49,13 @@ def read_answer(reply: str, task: Task) -> str | None:
         return _read_number(line)
     # Without a mark, the last of several lines is as likely to be a pleasantry as the answer.
     return line if len(lines) == 1 and line.strip(".*_ ") else None
+
+
+def read_given(text: str, task: Task) -> str | None:
+    """A bare answer, of any length, or a whole reply that ends in one."""
+    if task.answer_type == "text" and split_reply(text)[1] is None:
+        text = f"{ANSWER_MARK} {' '.join(without_thinking(text).split())}"
+    return read_answer(text, task)
 
 
 def find_choice(text: str, choices: Sequence[str]) -> str | None:

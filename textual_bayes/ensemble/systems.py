@@ -1,8 +1,8 @@
 """The system that the prompts steer: it takes prompts and a question, and replies."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from textual_bayes.chat import Chat, ChatModel, ChatRequest, Completion
@@ -12,6 +12,7 @@ from textual_bayes.errors import ModelError, require
 from textual_bayes.keys import Key
 from textual_bayes.surrogate.interface import SampleRequest, Surrogate
 from textual_bayes.task import ANSWER_MARK, Prompts, Question, Task, answer_prefill
+from textual_bayes.text import without_thinking
 
 ANSWER_TOKENS = 48
 """The longest answer that the local model may give, after any reasoning."""
@@ -31,6 +32,10 @@ class Reply:
     reasoning: str = ""
     probabilities: dict[str, float] | None = None
     """Over the choices, where the model gives them."""
+    text: str = field(default="", compare=False)
+    """The whole reply, where the model wrote one."""
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    """Of a pipeline's earlier stages."""
 
 
 class System(Protocol):
@@ -50,9 +55,12 @@ class ChatSystem:
         return [result if isinstance(result, ModelError) else self._read(result) for result in completions]
 
     def _read(self, completion: Completion) -> Reply:
+        text = without_thinking(completion.text)
+        if self.task.answer_type == "long":
+            return Reply(text or None, text=text)
         # A reply that was cut off may end in half an answer, or in a guess that it was about to revise.
         answer = read_answer(completion.text, self.task) if completion.finished else None
-        return Reply(answer, reasoning=split_reply(completion.text)[0])
+        return Reply(answer, reasoning=split_reply(text)[0], text=text)
 
 
 @dataclass(frozen=True)

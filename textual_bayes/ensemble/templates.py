@@ -22,9 +22,9 @@ _WORKED_PAIRS = (
 
 
 def grouping(question: Question, answers: Sequence[str]) -> Chat:
-    numbered = "\n".join(f"{number}. {_quote(answer)}" for number, answer in enumerate(answers, start=1))
+    numbered = "\n".join(f"{number}. {quote(answer)}" for number, answer in enumerate(answers, start=1))
     return _user(
-        f"Question: {_quote(question.input)}\n\nAnswers:\n{numbered}\n\n"
+        f"Question: {quote(question.input)}\n\nAnswers:\n{numbered}\n\n"
         "Group the answers that mean the same as answers to this question, whether or not they are right. "
         "Reply with only a JSON list of groups, each a list of numbers, with every number from 1 to "
         f"{len(answers)} exactly once."
@@ -32,10 +32,10 @@ def grouping(question: Question, answers: Sequence[str]) -> Chat:
 
 
 def grading(question: Question, answer: str, targets: Sequence[str]) -> Chat:
-    accepted = ", ".join(map(_quote, targets[:TARGETS_SHOWN]))
+    accepted = ", ".join(map(quote, targets[:TARGETS_SHOWN]))
     return _user(
-        f"Question: {_quote(question.input)}\nAccepted answers: {accepted}\n"
-        f"Given answer: {_quote(answer)}\n\n"
+        f"Question: {quote(question.input)}\nAccepted answers: {accepted}\n"
+        f"Given answer: {quote(answer)}\n\n"
         "Does the given answer mean the same as an accepted one? Reply with only yes or no."
     )
 
@@ -52,11 +52,11 @@ COMPARING_PREFILL = "Same:"
 
 
 def _pair(question: str, first: str, second: str) -> str:
-    return f"Question: {_quote(question)}\nA: {_quote(first)}\nB: {_quote(second)}"
+    return f"Question: {quote(question)}\nA: {quote(first)}\nB: {quote(second)}"
 
 
-def _quote(text: str) -> str:
-    return json.dumps(shorten(text, QUOTED_CHARACTERS), ensure_ascii=False)
+def quote(text: str, limit: int = QUOTED_CHARACTERS) -> str:
+    return json.dumps(shorten(text, limit), ensure_ascii=False)
 
 
 def _user(text: str) -> Chat:

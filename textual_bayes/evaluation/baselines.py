@@ -1,5 +1,6 @@
 """The methods that the posterior is compared with. Each is a list of prompts, one for each answer."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -19,17 +20,19 @@ from textual_bayes.text import storable, without_thinking
 Ensemble = list[dict[str, str]]
 
 
-def step_by_step(prompts: Prompts) -> dict[str, str]:
-    """The fixed prompt that the paper's four baselines start from."""
+def step_by_step(prompts: Prompts, free: Collection[str]) -> dict[str, str]:
+    """The prompts that the paper's four baselines start from. Only the `free` ones may change."""
     return {
-        name: text if "step by step" in text.lower() else f"{text} {templates.STEP_BY_STEP}"
+        name: f"{text} {templates.STEP_BY_STEP}"
+        if name in free and "step by step" not in text.lower()
+        else text
         for name, text in prompts.items()
     }
 
 
-def with_personas(prompts: Prompts, size: int) -> Ensemble:
+def with_personas(prompts: Prompts, free: Collection[str], size: int) -> Ensemble:
     personas = islice(cycle(templates.PERSONAS), size)
-    return [{name: f"{persona} {text}" for name, text in prompts.items()} for persona in personas]
+    return [{**prompts, **{name: f"{persona} {prompts[name]}" for name in free}} for persona in personas]
 
 
 def prior_ensemble(key: Key, target: Target, size: int) -> Ensemble:

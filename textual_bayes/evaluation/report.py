@@ -1,9 +1,20 @@
 """The figures of a finished evaluation, as they are stored and served."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-Method = Literal["posterior", "cot", "paraphrase", "system_message", "textgrad", "prior", "rewrites", "best"]
+Method = Literal[
+    "posterior",
+    "served",
+    "fixed",
+    "cot",
+    "paraphrase",
+    "system_message",
+    "textgrad",
+    "prior",
+    "rewrites",
+    "best",
+]
 Variant = Literal["test", "calibration", "no_context", "random_context"]
 
 
@@ -73,8 +84,20 @@ class MethodReport:
 
 
 @dataclass(frozen=True)
+class FactualityPoint:
+    target: float
+    """1 - alpha."""
+    factuality: Figure
+    """The share of answers whose kept claims are correct."""
+    removed: Figure
+    """The share of an answer's claims that is dropped."""
+
+
+@dataclass(frozen=True)
 class Report:
     methods: dict[Method, MethodReport]
     cross_fitted: bool
-    """Each fifth of the rows was calibrated on the others, as no rows were given for that."""
+    """Each part of the rows was calibrated on the others, as no rows were given for that."""
     notes: list[str]
+    factuality: dict[Method, list[FactualityPoint]] = field(default_factory=dict)
+    """For long answers, in place of `methods`."""

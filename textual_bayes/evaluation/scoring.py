@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from textual_bayes.ensemble.abstention import describe_breach
 from textual_bayes.ensemble.attempts import Attempt
 from textual_bayes.ensemble.calibrating import calibrate
 from textual_bayes.ensemble.calibration import Bound, Calibration
@@ -41,21 +42,30 @@ class Marks:
     answered: Floats | None
 
 
-def score(key: Key, answers: Sequence[Answer], rule: Rule, bound: Bound | None) -> Report:
+def score(
+    key: Key, answers: Sequence[Answer], rule: Rule, bound: Bound | None, served: Calibration | None = None
+) -> Report:
+    """Each method is calibrated afresh, except `served`, which tests the calibration that the job has."""
     methods = list(dict.fromkeys(answer.method for answer in answers))
     split = {method: _by_variant(answers, method) for method in methods}
-    fitted = {method: _calibrations(key, split[method], rule, bound) for method in methods}
+    fitted = {
+        method: [served] * len(rows["test"])
+        if method == "served" and served
+        else _calibrations(key, rows, rule, bound)
+        for method, rows in split.items()
+    }
     marks = {method: _mark(split[method]["test"], fitted[method]) for method in methods}
     reports = {
         method: _report(key, split[method], marks[method], marks.get("posterior")) for method in methods
     }
-    lacking = {
-        f"{method}: {each.summary}": None
-        for method in methods
-        for each in [min(fitted[method], key=lambda calibration: calibration.rows)]
-        if each.rows < each.rows_needed
-    }
-    return Report(reports, cross_fitted=not split[methods[0]]["calibration"], notes=list(lacking))
+
+    weakest = {method: min(fitted[method], key=lambda each: each.rows) for method in methods}
+    notes = [f"{method}: {each.summary}" for method, each in weakest.items() if each.rows < each.rows_needed]
+    if served and served.bound and (own := marks.get("served")) and own.answered is not None:
+        answered = own.answered * own.weight
+        breach = describe_breach(int(answered @ (1 - own.correct)), int(answered.sum()), served.bound)
+        notes += [f"served: {breach}."] if breach else []
+    return Report(reports, cross_fitted=not split[methods[0]]["calibration"], notes=notes)
 
 
 def reliability(confidence: Floats, correct: Floats, weight: Floats, bootstrap: Bootstrap) -> Reliability:

@@ -40,19 +40,22 @@ def plan_trials(
 
     As in the paper, they are the rows whose target is "unanswerable". Without any, every row with a context.
     """
-    marked = [row for row in test if unanswerable and list(map(normalise, row.targets)) == [UNANSWERABLE]]
-    answerable = [row for row in test if not (marked and list(map(normalise, row.targets)) == [UNANSWERABLE])]
-    trials = [Trial("calibration", row) for row in calibration] + [Trial("test", row) for row in answerable]
-    if not unanswerable:
-        return trials
-
     contexts = list(dict.fromkeys(filter(None, (row.question.context for row in test))))
-    for row in marked or [row for row in test if row.question.context]:
+    if not (unanswerable and contexts):
+        return [Trial("calibration", row) for row in calibration] + [Trial("test", row) for row in test]
+
+    trials = [Trial("calibration", row) for row in calibration if not _is_marked(row)]
+    trials += [Trial("test", row) for row in test if not _is_marked(row)]
+    for row in list(filter(_is_marked, test)) or [row for row in test if row.question.context]:
         trials.append(Trial("no_context", _with_context(row, None)))
         drawn = key.fold(row.row).random().sample(contexts, min(2, len(contexts)))
         if other := next((context for context in drawn if context != row.question.context), None):
             trials.append(Trial("random_context", _with_context(row, other)))
     return trials
+
+
+def _is_marked(example: Example) -> bool:
+    return list(map(normalise, example.targets)) == [UNANSWERABLE]
 
 
 def _with_context(example: Example, context: str | None) -> Example:

@@ -1,7 +1,8 @@
 """Which of a file's columns are the input, the context and the target."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from textual_bayes.errors import InvalidInput
 from textual_bayes.text import shorten
@@ -20,11 +21,16 @@ class Columns:
     input: str | None = None
     context: str | None = None
     target: str | None = None
-    labelled: bool = True
+    targets: Literal["required", "optional", "ignored"] = "required"
 
     @property
     def required(self) -> tuple[str, ...]:
-        return ("input", "target") if self.labelled else ("input",)
+        return ("input", "target") if self.targets == "required" else ("input",)
+
+    def for_job(self, config: Mapping[str, Any]) -> "Columns":
+        """Long answers need no targets."""
+        is_long = config.get("objective") == "claims" or config.get("answer_type") == "long"
+        return replace(self, targets="optional") if is_long else self
 
     def candidates(self, field: str, names: Iterable[str]) -> list[str]:
         taken = {_plain(name) for name in (self.input, self.context, self.target) if name}
@@ -39,7 +45,7 @@ class Columns:
     def match(self, names: list[str]) -> dict[str, str]:
         """The column of each field."""
         matched = {}
-        for field in (*self.required, "context"):
+        for field in ("input", "context") if self.targets == "ignored" else ("input", "target", "context"):
             found = self.candidates(field, names)
             if len(found) > 1:
                 choices = " or ".join(map(repr, found))

@@ -1,8 +1,10 @@
-"""Reading a file that holds one JSON object: a job's settings, or an exported posterior."""
+"""Reading a file that holds one JSON object, and creating files."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.decoding import read_text
@@ -18,3 +20,13 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InvalidInput(f"{path.name}: must hold one JSON object")
     return document
+
+
+@contextmanager
+def creating(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A new file. One that exists is never overwritten."""
+    try:
+        with path.open("x", encoding=encoding, newline="") as file:
+            yield file
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}") from error

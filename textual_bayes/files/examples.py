@@ -15,7 +15,7 @@ SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt")
 
 def read_examples(path: Path, columns: Columns) -> list[dict[str, Any]]:
     try:
-        examples = [_example(record, columns) for record in _records(path, columns)]
+        examples = [_example(record, columns) for record in read_records(path, columns)]
     except InvalidInput as error:
         raise InvalidInput(f"{path.name}: {error}") from None
     if not examples:
@@ -23,11 +23,11 @@ def read_examples(path: Path, columns: Columns) -> list[dict[str, Any]]:
     return examples
 
 
-def _records(path: Path, columns: Columns) -> Iterator[Record]:
+def read_records(path: Path, columns: Columns) -> Iterator[Record]:
     text, suffix = read_text(path), path.suffix.lower()
     if not text.strip():
         return
-    if suffix == ".txt" and not columns.labelled:
+    if suffix == ".txt" and columns.targets != "required":
         lines = enumerate(text.split("\n"), start=1)
         yield from ((f"line {number}", {"input": line}) for number, line in lines if line.strip())
     elif suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"):

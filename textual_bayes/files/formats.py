@@ -72,7 +72,7 @@ def _find_header(text: str, columns: Columns) -> tuple[str, int, list[str]]:
         for line, cells in islice(_rows(text, separator, strict=False), TITLE_ROWS)
     ]
     fitting = [top for top in tops if columns.fits(top[2])]
-    if not columns.labelled:
+    if columns.targets != "required":
         # One cell that says "question" proves little, so the rows above it must be narrower, as titles are.
         fitting = [
             top

@@ -3,15 +3,16 @@
 from datetime import UTC, datetime
 
 from textual_bayes.models import Models
-from textual_bayes.schemas.options import Budget, ModelRoles
+from textual_bayes.schemas.options import Budget
+from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.storage.records import Payer
 from textual_bayes.storage.spending import Account
 
 
-def check_models(models: Models, roles: ModelRoles, budget: Budget, payer: Payer | None) -> None:
+def check_models(models: Models, config: JobConfig, payer: Payer | None) -> None:
     """Every model is known, and has a price if any cap is in dollars."""
     key_cap = "this key's daily cap" if payer and payer.daily_usd is not None else None
-    models.check(roles.by_role(), "budget.max_usd" if budget.max_usd is not None else key_cap)
+    models.check(config.model_places(), "budget.max_usd" if config.budget.max_usd is not None else key_cap)
 
 
 def job_account(job_id: str, budget: Budget) -> Account:

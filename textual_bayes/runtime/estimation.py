@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from textual_bayes.evaluation.report import Method
+from textual_bayes.evaluation.trials import Trial
 from textual_bayes.models import Models
 from textual_bayes.sampler import tempering
 from textual_bayes.sampler.state import PRIOR_MOVES, MoveName
 from textual_bayes.sampler.templates import QUOTED_CHARACTERS
+from textual_bayes.schemas.options import VotingOptions
 from textual_bayes.schemas.replies import Estimate
-from textual_bayes.schemas.requests import JobConfig
+from textual_bayes.schemas.requests import JobConfig, stage_role
 from textual_bayes.task import Example
 from textual_bayes.usage import Usage
 
@@ -39,32 +41,35 @@ def estimate(
 
 def estimate_study(
     config: JobConfig,
-    rows: Sequence[Example],
+    trials: Sequence[Trial],
     models: Models,
     methods: Sequence[Method] = ("posterior",),
     rewrites: int = 0,
+    served: VotingOptions | None = None,
 ) -> Estimate:
-    calls = _polling_calls(config, len(rows) * len(methods))
-    calls["answer"] += rewrites * config.sampler.feedback_examples
-    calls["critic"] += 2 * rewrites + ("paraphrase" in methods) * len(rows) * config.voting.samples
-    return _priced(config, calls, rows, models)
+    calls = _reviewing_calls(config, rewrites, config.sampler.feedback_examples)
+    calls.update(critic=rewrites + ("paraphrase" in methods) * len(trials) * config.voting.samples)
+    for method in methods:
+        voting = served if method == "served" and served else config.voting
+        calls.update(_polling_calls(config.model_copy(update={"voting": voting}), len(trials)))
+    return _priced(config, calls, [trial.example for trial in trials], models)
 
 
 def _priced(config: JobConfig, calls: Mapping[str, int], rows: Sequence[Example], models: Models) -> Estimate:
     row_tokens = fmean([len(example.question.text.encode()) for example in rows] or [0]) / BYTES_A_TOKEN
     quoted = min(row_tokens, QUOTED_CHARACTERS / BYTES_A_TOKEN) + OUTPUT_TOKENS["answer"]
     input_tokens = {
-        "answer": INSTRUCTION_TOKENS + row_tokens,
+        "answer": INSTRUCTION_TOKENS + row_tokens + (len(config.stages) - 1) * OUTPUT_TOKENS["answer"] / 2,
         "critic": 2 * INSTRUCTION_TOKENS + min(config.sampler.feedback_examples, len(rows)) * quoted,
         "judge": JUDGE_INPUT_TOKENS,
     }
     usage, unpriced = {}, []
-    for role, model in config.models.by_role().items():
-        count = calls.get(role, 0)
+    for role, model in config.roles.items():
+        count, kind = calls.get(role, 0), role if role in OUTPUT_TOKENS else "answer"
         if model.is_local or not count:
             continue
-        each_output = min(OUTPUT_TOKENS[role], model.max_output_tokens or OUTPUT_TOKENS[role])
-        tokens = round(count * input_tokens[role]), count * each_output
+        each_output = min(OUTPUT_TOKENS[kind], model.max_output_tokens or OUTPUT_TOKENS[kind])
+        tokens = round(count * input_tokens[kind]), count * each_output
         price = models.price(model)
         usage[role] = Usage(count, *tokens, usd=price.of(*tokens) if price else 0.0)
         unpriced += [] if price else [model.name]
@@ -79,12 +84,26 @@ def _priced(config: JobConfig, calls: Mapping[str, int], rows: Sequence[Example]
 
 
 def _polling_calls(config: JobConfig, questions: int) -> Counter[str]:
-    # A judge may group after each wave, and then grades.
-    judging = len(list(config.voting.rule.waves())) + 1 if config.answer_type == "text" else 0
-    return Counter(answer=questions * config.voting.samples, judge=questions * judging)
+    calls = _running_calls(config, questions * config.draws)
+    if config.is_long:  # The judge splits the answer, checks it against each alternative, and labels it.
+        calls["judge"] = questions * (config.voting.samples + 2)
+    elif config.answer_type == "text":  # It may group after each wave, and then grades.
+        calls["judge"] = questions * (len(list(config.voting.rule.waves())) + 1)
+    return calls
 
 
-def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> dict[str, int]:
+def _running_calls(config: JobConfig, runs: float, answering: bool = True) -> Counter[str]:
+    """Of every stage, and of a judge that grades claims."""
+    calls = Counter({stage_role(stage.name): round(runs) for stage in config.stages[:-1]})
+    calls.update(answer=round(runs) * answering, judge=2 * round(runs) * config.is_long)
+    return calls
+
+
+def _reviewing_calls(config: JobConfig, reviews: float, rows: int) -> Counter[str]:
+    return _running_calls(config, reviews * rows) + Counter(critic=round(reviews * len(config.stages)))
+
+
+def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> Counter[str]:
     options = config.sampler
     warmup, steps = (0, more_steps) if more_steps else (options.warmup, options.steps)
     batch = min(rows, options.batch_size or rows)
@@ -93,14 +112,15 @@ def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> dic
     reviews = warmup * (1 - _share(options.warmup_moves, *PRIOR_MOVES))
     reviews += 2 * steps * (1 - _share(options.moves, *PRIOR_MOVES))
     writes = warmup * _share(options.warmup_moves, "hosted") + steps * _share(options.moves, "hosted")
-    runs = options.chains * reviews * min(options.feedback_examples, rows)
-    if options.likelihood != "direct":
-        fits = (warmup + steps) * (2 if batch < rows else 1)
-        if not more_steps:
-            fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
-            runs += 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
-        runs += options.chains * fits * batch
-    return {"answer": round(runs), "critic": round(options.chains * (reviews + writes))}
+    calls = _reviewing_calls(config, options.chains * reviews, min(options.feedback_examples, rows))
+    calls.update(critic=round(options.chains * writes))
+
+    fits, noise_runs = (warmup + steps) * (2 if batch < rows else 1), 0
+    if not more_steps:
+        fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
+        noise_runs = 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
+    runs = options.chains * fits * batch + noise_runs
+    return calls + _running_calls(config, runs, answering=options.likelihood != "direct")
 
 
 def _share(weights: Mapping[MoveName, float], *moves: MoveName) -> float:

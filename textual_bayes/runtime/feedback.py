@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtrc
 
+from textual_bayes.ensemble.abstention import describe_breach
 from textual_bayes.evaluation import metrics
 from textual_bayes.evaluation.bootstrap import Bootstrap
 from textual_bayes.evaluation.scoring import reliability
@@ -25,8 +25,6 @@ logger = logging.getLogger(__name__)
 
 WINDOW = 1000
 """The latest labelled predictions that are looked at. Older ones would hide a drift."""
-ALARM_LEVEL = 0.001
-"""Strict, because the test is repeated after every label."""
 
 
 def take_feedback(
@@ -82,10 +80,4 @@ def _promised(rows: Sequence[Labelled]) -> list[Labelled]:
 
 def _alarm(job: StoredJob, rows: Sequence[Labelled]) -> str | None:
     bound, answered = job.calibration.bound if job.calibration else None, _promised(rows)
-    errors = sum(not row.correct for row in answered)
-    if bound is None or not errors or bdtrc(errors - 1, len(answered), bound.max_error) > ALARM_LEVEL:
-        return None
-    return (
-        f"the bound looks broken: {errors:,} of the last {len(answered):,} answers with feedback were wrong, "
-        f"where {100 * bound.max_error:g}% is allowed. Recalibrate the job on recent rows"
-    )
+    return describe_breach(sum(not row.correct for row in answered), len(answered), bound) if bound else None

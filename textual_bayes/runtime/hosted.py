@@ -39,8 +39,11 @@ class CappedChat:
         self.meter.last_role = self.role
         if self.price is None and any(account.cap.max_usd is not None for account in self.accounts):
             raise ConfigurationError(f"a cap in dollars applies, but the {self.role} model has no price here")
-        results: dict[int, Completion | ModelError] = {}
-        waiting, tries = deque(range(len(requests))), Counter[int]()
+        results = self._recall(requests)
+        waiting, tries = (
+            deque(index for index in range(len(requests)) if index not in results),
+            Counter[int](),
+        )
         while waiting:
             size = self._reserve([requests[index] for index in islice(waiting, self.meter.pace.wave)])
             wave = [waiting.popleft() for _ in range(size)]
@@ -50,6 +53,15 @@ class CappedChat:
                 index for index in wave if isinstance(results[index], Lost) and tries[index] < self.attempts
             ]
         return [results[index] for index in range(len(requests))]
+
+    def _recall(self, requests: Sequence[ChatRequest]) -> dict[int, Completion | ModelError]:
+        recalled: dict[int, Completion | ModelError] = {}
+        for index, request in enumerate(requests if self.meter.replies else ()):
+            if reply := (self.meter.replies or {}).get((self.role, request)):
+                self.meter.add_hosted(self.role, Usage(), reply)
+                self.meter.recalled += self._used(request, reply)
+                recalled[index] = reply
+        return recalled
 
     def _reserve(self, requests: Sequence[ChatRequest]) -> int:
         """Reserve for as many of the first requests as the caps have room for, and say how many."""
@@ -78,6 +90,8 @@ class CappedChat:
                 if isinstance(result, Completion):
                     used = self._used(request, result)
                     self.meter.add_hosted(self.role, used, result)
+                    if self.meter.replies is not None:
+                        self.meter.replies[self.role, request] = result
                     unspent += self._most([request]) - used
                 elif not isinstance(result, Lost):
                     unspent += self._most([request])

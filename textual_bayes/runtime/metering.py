@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from textual_bayes.chat import Completion
+from textual_bayes.chat import ChatRequest, Completion
 from textual_bayes.errors import ModelError
 from textual_bayes.schemas.options import MOST_ANSWERS
 from textual_bayes.storage.spending import Account, SpendingStore
@@ -38,16 +38,27 @@ class Pace:
 
 PREDICTING = Pace(wave=MOST_ANSWERS, patience=10, urgent=True)
 
+Replies = dict[tuple[str, ChatRequest], Completion]
+"""By role and request. Each draw has its own seed, so an equal request is the same draw asked for again."""
+
 
 class Meter:
     """The usage of one slice or one prediction, by role. It belongs to one thread."""
 
     def __init__(
-        self, spending: SpendingStore, accounts: Sequence[Account] = (), pace: Pace = PREDICTING
+        self,
+        spending: SpendingStore,
+        accounts: Sequence[Account] = (),
+        pace: Pace = PREDICTING,
+        replies: Replies | None = None,
     ) -> None:
         self.spending = spending
         self.accounts = [account for account in accounts if account.cap.has_cap]
         self.pace = pace
+        self.replies = replies
+        """If given, the hosted replies of the step in hand are kept here, and are not asked for again."""
+        self.recalled = Usage()
+        """What such replies cost when they were first asked for."""
         self.parameters: dict[str, dict[str, Any]] = {}
         """By hosted role: what its latest call really sent."""
         self.models: dict[str, str | None] = {}
@@ -63,6 +74,12 @@ class Meter:
     def add_hosted(self, role: str, used: Usage, completion: Completion) -> None:
         self.add(role, used)
         self.parameters[role], self.models[role] = completion.parameters, completion.model
+
+    def forget_replies(self) -> None:
+        """Their step has been stored."""
+        self.recalled = Usage()
+        if self.replies:
+            self.replies.clear()
 
     def take(self) -> dict[str, Usage]:
         """The usage since it was last taken."""

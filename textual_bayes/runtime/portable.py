@@ -2,18 +2,18 @@
 
 from textual_bayes.schemas.posterior import ChainSamples, Posterior
 from textual_bayes.storage import Storage
-from textual_bayes.task import SYSTEM
 
 
 def export_posterior(reference: str, storage: Storage) -> Posterior:
     job = storage.jobs.get_succeeded(reference, "be exported")
     assert job.plan is not None, "a job is planned before it samples"
     view, options = storage.jobs.describe(job.id), job.config.sampler
-    distinct: dict[str, int] = {}
+    names = [stage.name for stage in job.config.stages]
+    distinct: dict[tuple[str, ...], int] = {}
     chains = [ChainSamples(prompt=[], log_likelihood=[], length=[]) for _ in range(options.chains)]
     for sample in storage.steps.all_samples(job.id, options.schedule):
         chain = chains[sample.chain]
-        chain.prompt.append(distinct.setdefault(sample.prompts[SYSTEM], len(distinct)))
+        chain.prompt.append(distinct.setdefault(tuple(sample.prompts[name] for name in names), len(distinct)))
         chain.log_likelihood.append(sample.log_likelihood)
         chain.length.append(sample.length)
     return Posterior.model_construct(  # The limits on an import do not apply to what is already here.
@@ -27,6 +27,6 @@ def export_posterior(reference: str, storage: Storage) -> Posterior:
         inexact_reason=view.inexact_reason,
         diagnostics=view.diagnostics,
         calibration=job.calibration,
-        prompts={SYSTEM: list(distinct)},
+        prompts={name: [texts[index] for texts in distinct] for index, name in enumerate(names)},
         chains=chains,
     )

@@ -8,13 +8,19 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cached_property
 
-from textual_bayes.ensemble.normalise import tidy
 from textual_bayes.ensemble.polling import Poll
-from textual_bayes.ensemble.reading import read_answer, split_reply
+from textual_bayes.ensemble.reading import read_given
 from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.ensemble.systems import Run
 from textual_bayes.ensemble.voting import Group
-from textual_bayes.errors import InvalidInput, ModelError, ModelRefused, TextualBayesError, public_class
+from textual_bayes.errors import (
+    Conflict,
+    InvalidInput,
+    ModelError,
+    ModelRefused,
+    TextualBayesError,
+    public_class,
+)
 from textual_bayes.keys import Key
 from textual_bayes.metrics import PREDICTIONS
 from textual_bayes.models import Models
@@ -22,10 +28,10 @@ from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.caps import payer_accounts
 from textual_bayes.runtime.cautions import cautions
 from textual_bayes.runtime.metering import Meter
-from textual_bayes.schemas.predictions import AnswerCounts, Asking, Failure, Prediction
+from textual_bayes.runtime.verdicts import to_prediction
+from textual_bayes.schemas.predictions import Asking, Failure, Prediction
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.drafts import new_id
 from textual_bayes.storage.records import Payer, StoredJob
 from textual_bayes.task import Question, Task
 from textual_bayes.text import shorten
@@ -48,7 +54,10 @@ class Predictor:
 
     @cached_property
     def job(self) -> StoredJob:
-        return self.storage.jobs.get_succeeded(self.asking.job, "answer")
+        job = self.storage.jobs.get_succeeded(self.asking.job, "answer")
+        if job.config.is_long:
+            raise Conflict(f"job {job.id} gives long answers: use /claims/filter")
+        return job
 
     @cached_property
     def rule(self) -> Rule:
@@ -61,7 +70,7 @@ class Predictor:
 
     def predict(self, question: Question) -> Prediction:
         assembly, poll = self._poll(question)
-        prediction = self._describe(assembly, poll, next(iter(poll.groups), None))
+        prediction = self._describe(assembly, poll)
         PREDICTIONS.labels("abstained" if prediction.abstain else "answered").inc()
         return self._keep(question, prediction)
 
@@ -83,9 +92,10 @@ class Predictor:
         """How far the ensemble supports an answer that the caller already has."""
         answer = _read_given(answer, self.job.config.task)
         assembly, poll = self._poll(question)
-        group = assembly.pollster().find_group(self._key().fold("score"), question, poll, answer)
-        prediction = self._describe(assembly, poll, group or Group(answer, 0.0))
-        return self._keep(question, prediction.model_copy(update={"answer": answer}))
+        poll, group = assembly.pollster().place(self._key().fold("score"), question, poll, answer)
+        # The bound was shown for all inputs, and not for those where a caller's answer happens to agree.
+        scored = self._describe(assembly, poll, group).model_copy(update={"answer": answer, "bound": None})
+        return self._keep(question, scored, is_own=False)
 
     def _key(self) -> Key:
         return Key(("predict", secrets.randbits(63) if self.asking.seed is None else self.asking.seed))
@@ -100,38 +110,16 @@ class Predictor:
             raise _blame(poll.failures[0], self.job)
         return assembly, poll
 
-    def _describe(self, assembly: Assembly, poll: Poll, group: Group | None) -> Prediction:
-        calibration, groups = self.job.calibration, poll.groups
-        agreement, leads = group.share if group else 0.0, group == next(iter(groups), None)
-        # The calibration saw the leading answers of whole polls under one rule, and speaks only of those.
-        curve = calibration.curve if calibration and calibration.rule == self.rule else None
-        curve = curve if leads and not poll.faults else None
-        doubted = calibration is not None and calibration.abstains(agreement)
-        return Prediction(
-            id=new_id("pred"),
-            job=self.job.id,
-            answer=group.answer if group else None,
-            confidence=curve(agreement) if curve and group else agreement,
-            calibrated=curve is not None,
-            agreement=agreement,
-            abstain=not (group and leads) or doubted or len(poll.failures) > len(poll.replies),
-            bound=calibration.bound if calibration and curve else None,
-            alternatives=[other for other in groups if other != group],
-            uncertainty=poll.uncertainty,
-            samples=AnswerCounts(
-                used=len(poll.replies),
-                failed=len(poll.failures),
-                unreadable=sum(reply.answer is None for reply in poll.replies),
-            ),
-            warnings=list(cautions(self.job, assembly, poll, self.rule)),
-            usage=assembly.meter.take(),
-            parameters=assembly.meter.parameters,
+    def _describe(self, assembly: Assembly, poll: Poll, group: Group | None = None) -> Prediction:
+        warnings = list(cautions(self.job, assembly, poll, self.rule))
+        return to_prediction(
+            self.job.id, poll, self.rule, self.job.calibration, assembly.meter, warnings, group
         )
 
-    def _keep(self, question: Question, prediction: Prediction) -> Prediction:
+    def _keep(self, question: Question, prediction: Prediction, is_own: bool = True) -> Prediction:
         if self.keep_days is not None and self.asking.store:
             try:
-                self.storage.predictions.add(self.job, question, prediction, self.keep_days)
+                self.storage.predictions.add(self.job, question, prediction, self.keep_days, is_own)
             except DatabaseUnavailable as error:  # The answer has been paid for.
                 logger.warning("A prediction was not stored: %s", error)
                 prediction.warnings.append("this prediction was not stored, so it cannot take feedback")
@@ -139,17 +127,17 @@ class Predictor:
 
 
 def _read_given(answer: str, task: Task) -> str:
-    """A bare answer, or a whole reply that ends in one."""
-    if task.answer_type == "text":
-        return tidy(split_reply(answer)[1] or answer)
-    if read := read_answer(answer, task):
+    if read := read_given(answer, task):
         return read
-    wanted = f"one of the choices ({shorten(', '.join(task.choices), 200)})" if task.choices else "a number"
+    listed = f"one of the choices ({shorten(', '.join(task.choices), 200)})"
+    wanted = {"choice": listed, "number": "a number"}.get(task.answer_type, "an answer")
     raise InvalidInput(f"answer: {shorten(answer, 80)!r} is not {wanted}")
 
 
 def _blame(failure: ModelError, job: StoredJob) -> Exception:
     # The local model has no key or credit to refuse, so it is the input that it turns down.
-    if job.config.models.answer.is_local and isinstance(failure, ModelRefused):
+    if all(
+        model.is_local for role, model in job.config.roles.items() if role not in ("critic", "judge")
+    ) and isinstance(failure, ModelRefused):
         return InvalidInput(f"input: {failure}")
     return failure

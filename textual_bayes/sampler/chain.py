@@ -45,7 +45,7 @@ class Chain:
         Choosing is optimising, so without a warm-up the chain simply starts at the first candidate.
         """
         key, target = self.key.fold("start"), self.kernel.target
-        candidates = [dict(given)] if given else []
+        candidates = draw_prompts(key.fold("rest"), target, 1, given=given) if given else []
         wanted = draws if self.schedule.warmup else 1 - len(candidates)
         if wanted:
             candidates += draw_prompts(key.fold("draw"), target, wanted, required=not given)
@@ -61,16 +61,24 @@ class Chain:
         key, target = self.key.fold(step), self.kernel.target
         if step <= self.schedule.warmup:
             return kernel.step(key, state, self.warmup_kernel)
-        if step == self.schedule.warmup + 1 and self.schedule.warmup and target.likelihood.random:
+        if step == self.schedule.warmup + 1 and self.schedule.warmup and target.is_random:
             # Warm-up selects lucky draws of the likelihood, on which an exact chain would freeze.
             state = replace(state, fit=target.fresh_fit(key.fold("redraw"), state.texts))
         return kernel.step(key, state, self.kernel)
 
 
-def draw_prompts(key: Key, target: Target, count: int, required: bool = True) -> list[dict[str, Prompt]]:
-    """Up to `count` valid draws of all the prompts; at least one, if `required`."""
-    draws = [_draw_valid(key.fold(name), prior, count, required) for name, prior in target.priors.items()]
-    return [dict(zip(target.priors, prompts, strict=True)) for prompts in zip(*draws, strict=False)]
+def draw_prompts(
+    key: Key, target: Target, count: int, required: bool = True, given: Mapping[str, Prompt] | None = None
+) -> list[dict[str, Prompt]]:
+    """Up to `count` valid draws of the prompts that are not fixed or given; at least one, if `required`."""
+    known = {name: Prompt.fixed(text) for name, text in target.fixed.items()} | dict(given or {})
+    draws = {
+        name: _draw_valid(key.fold(name), prior, count, required)
+        for name, prior in target.priors.items()
+        if name not in known
+    }
+    size = min(map(len, draws.values()), default=count)
+    return [known | {name: drawn[index] for name, drawn in draws.items()} for index in range(size)]
 
 
 def _draw_valid(key: Key, prior: Prior, count: int, required: bool) -> list[Prompt]:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from textual_bayes.chat import ChatModel, ChatRequest
+from textual_bayes.chat import Chat, ChatModel, ChatRequest
 from textual_bayes.ensemble.grading import is_correct
 from textual_bayes.ensemble.systems import System
 from textual_bayes.errors import require
 from textual_bayes.keys import Key
 from textual_bayes.sampler import templates
-from textual_bayes.sampler.likelihood import run_examples
+from textual_bayes.sampler.likelihood import Grader, run_examples
+from textual_bayes.sampler.templates import Case
+from textual_bayes.stages import downstream
 from textual_bayes.task import Example, Prompts, Task
 from textual_bayes.text import shorten, storable, without_thinking
 
@@ -30,14 +32,33 @@ class Critic:
     task: Task
     system: System
     model: ChatModel
+    grader: Grader | None = None
+    """Where a target does not show how good an answer is, the critic is told its grade."""
 
     def review(self, key: Key, prompts: Prompts, name: str, examples: Sequence[Example]) -> Feedback:
         """Run the system afresh on `examples`, and ask how the prompt `name` could do better."""
         replies = run_examples(self.system, key.fold("run"), prompts, examples)
-        runs = list(zip(examples, replies, strict=True))
-        request = ChatRequest(templates.critique(prompts[name], runs), key.fold("critic").seed)
-        [completion] = require(self.model.complete([request]))
+        grades = self.grader(key.fold("grade"), replies, examples) if self.grader else [None] * len(replies)
+        cases = list(map(Case, examples, replies, grades))
         return Feedback(
-            text=storable(shorten(without_thinking(completion.text), FEEDBACK_CHARACTERS)),
-            correct={example.row: is_correct(reply.answer, example, self.task) for example, reply in runs},
+            text=self._ask(key.fold("critic"), self._request(key, prompts, name, cases)),
+            correct={
+                case.example.row: is_correct(case.reply.answer, case.example, self.task) for case in cases
+            },
         )
+
+    def _request(self, key: Key, prompts: Prompts, name: str, cases: Sequence[Case]) -> Chat:
+        last = self.task.stages[-1]
+        moved, *readers = downstream(self.task.stages, name) or [last]
+        if moved == last:
+            return templates.critique(prompts[name], last, cases)
+        # As in TextGrad, each stage passes blame on to those that it read: one call a stage, for all cases.
+        advice = ""
+        for stage in reversed(readers):
+            request = templates.pass_back(prompts[stage.name], stage, cases, advice, stage == last)
+            advice = self._ask(key.fold("back", stage.name), request)
+        return templates.critique_stage(prompts[name], moved, cases, advice)
+
+    def _ask(self, key: Key, request: Chat) -> str:
+        [completion] = require(self.model.complete([ChatRequest(request, key.seed)]))
+        return storable(shorten(without_thinking(completion.text), FEEDBACK_CHARACTERS))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from textual_bayes.ensemble.normalise import words
 from textual_bayes.sampler.chain import Schedule
-from textual_bayes.sampler.state import MoveName, Outcome, Record
+from textual_bayes.sampler.state import Outcome, Record, StepName
 from textual_bayes.task import Example, Prompts
 
 QUOTE_WORDS = range(4, 7)
@@ -27,7 +27,7 @@ class History:
         self.length: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
         self.changes: Counter[int] = Counter()
         """By chain: accepted changes of text."""
-        self.outcomes: defaultdict[MoveName, Counter[Outcome]] = defaultdict(Counter)
+        self.outcomes: defaultdict[StepName, Counter[Outcome]] = defaultdict(Counter)
         self.sampled: set[int] = set()
         """Hashes of the distinct prompts among the samples."""
         self.quoted_rows: set[int] = set()
@@ -45,7 +45,9 @@ class History:
             return
         self.log_likelihood[chain].append(log_likelihood)
         self.length[chain].append(length)
-        self.changes[chain] += record.outcome == "accepted" and identity != previous
+        self.changes[chain] += (
+            record.outcome == "accepted" and record.move != "refresh" and identity != previous
+        )
         self.outcomes[record.move][record.outcome] += 1
         if step in self._schedule.samples and identity not in self.sampled:
             self.sampled.add(identity)

@@ -21,11 +21,15 @@ class Kernel:
     feedback_examples: int = 2
     optimise: bool = False
     """For warm-up, whose states are discarded: aim at the worst rows, and accept on likelihood alone."""
+    refresh: float = 0.0
+    """The share of steps that move no prompt, and run a pipeline again instead."""
 
 
 def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
     """Unless `kernel.optimise` is set, this leaves the target distribution unchanged."""
     target = kernel.target
+    if kernel.refresh and key.fold("refresh").random().random() < kernel.refresh:
+        return _refresh(key, state, target)
     [(move, _)] = key.fold("move").random().choices(kernel.moves, [weight for _, weight in kernel.moves])
     name = key.fold("name").random().choice(list(target.priors))
     if target.is_batched:
@@ -77,8 +81,9 @@ def _decide(
     needed = state.fit.total + (log_uniform - terms.total) / target.beta
 
     # Other ids can spell the same text, whose scores the state already holds.
-    known = candidate.texts == state.texts and not target.likelihood.random
-    fit = state.fit if known else target.fit(key.fold("fit"), candidate.texts, worst_first(state.fit), needed)
+    known = candidate.texts == state.texts and not target.is_random
+    rows, kept = worst_first(state.fit), target.outputs_before(record.name, state.fit)
+    fit = state.fit if known else target.fit(key.fold("fit"), candidate.texts, rows, needed, kept)
 
     accepted = fit.total > needed
     return replace(candidate, fit=fit) if accepted else state, replace(
@@ -88,6 +93,32 @@ def _decide(
         likelihood_gain=target.beta * (fit.total - state.fit.total),
         log_uniform=log_uniform,
         rows_scored=0 if known else len(fit.rows),
+    )
+
+
+def _refresh(key: Key, state: State, target: Target) -> tuple[State, Record]:
+    """Without this, the outputs of a fixed first stage would be drawn only once.
+
+    Given the prompts, the rows are independent, so each new run is accepted on its own likelihood ratio.
+    """
+    old, new = state.fit, target.fit(key.fold("fit"), state.texts, list(state.fit.rows))
+    taken = [
+        row
+        for row in old.rows
+        if key.fold("accept", row).log_uniform() < target.beta * (new.rows[row] - old.rows[row])
+    ]
+    fit = replace(
+        old,
+        rows=old.rows | {row: new.rows[row] for row in taken},
+        outputs=old.outputs | {row: new.outputs[row] for row in taken},
+    )
+    return replace(state, fit=fit) if taken else state, Record(
+        move="refresh",
+        name="",
+        proposal="",
+        outcome="accepted" if taken else "rejected",
+        likelihood_gain=target.beta * (fit.total - old.total),
+        rows_scored=len(new.rows),
     )
 
 

@@ -1,8 +1,8 @@
 """How well prompts explain examples. Every log-likelihood is at most 0, which early rejection relies on."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import ClassVar, Literal, Protocol, TypeVar
 
@@ -15,14 +15,18 @@ from textual_bayes.ensemble.systems import Reply, Run, System
 from textual_bayes.errors import ModelError, ModelRefused, require
 from textual_bayes.keys import Key
 from textual_bayes.surrogate.interface import ScoreRequest, Surrogate, clamp_logprob
-from textual_bayes.task import Example, Prompts, Task, answer_prefill
+from textual_bayes.task import Example, Prompts, Question, Task, answer_prefill
 from textual_bayes.text import shorten
 
 T = TypeVar("T")
 
 LikelihoodName = Literal["direct", "reasoned", "graded"]
 
-REASONING_CHARACTERS = 6000
+Grader = Callable[[Key, Sequence[Reply], Sequence[Example]], list[float]]
+"""How good each reply is, from 0 to 1."""
+
+QUOTED_CHARACTERS = 6000
+"""How much the surrogate reads of the reasoning, and of all earlier stages' outputs together."""
 
 
 class Likelihood(Protocol):
@@ -38,10 +42,13 @@ class Direct:
 
     task: Task
     surrogate: Surrogate
+    characters: int = QUOTED_CHARACTERS
     random: ClassVar[bool] = False
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
-        return _score_targets(self.task, self.surrogate, prompts, examples, [""] * len(examples))
+        return _score_targets(
+            self.task, self.surrogate, prompts, examples, [""] * len(examples), self.characters
+        )
 
 
 @dataclass(frozen=True)
@@ -51,14 +58,13 @@ class Reasoned:
     task: Task
     surrogate: Surrogate
     system: System
-    reasoning_characters: int = REASONING_CHARACTERS
-    """How much of the reasoning the surrogate reads. The middle of a longer one is left out."""
+    characters: int = QUOTED_CHARACTERS
     random: ClassVar[bool] = True
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
         replies = run_examples(self.system, key, prompts, examples)
-        reasonings = [shorten(reply.reasoning, self.reasoning_characters) for reply in replies]
-        return _score_targets(self.task, self.surrogate, prompts, examples, reasonings)
+        reasonings = [reply.reasoning for reply in replies]
+        return _score_targets(self.task, self.surrogate, prompts, examples, reasonings, self.characters)
 
 
 @dataclass(frozen=True)
@@ -68,27 +74,40 @@ class Graded:
     task: Task
     system: System
     epsilon: float = 0.1
+    grader: Grader | None = None
+    """In place of comparing the answer with its targets."""
     random: ClassVar[bool] = True
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
         replies = run_examples(self.system, key, prompts, examples)
-        return [
-            math.log(self.epsilon + (1 - 2 * self.epsilon) * grade(reply.answer, example, self.task))
-            for reply, example in zip(replies, examples, strict=True)
-        ]
+        if self.grader:
+            grades = self.grader(key.fold("grade", examples[0].row), replies, examples)
+        else:
+            grades = [
+                grade(reply.answer, row, self.task) for reply, row in zip(replies, examples, strict=True)
+            ]
+        return [math.log(self.epsilon + (1 - 2 * self.epsilon) * each) for each in grades]
 
 
 def run_examples(system: System, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[Reply]:
     """Run the system on each example. A failed call is raised: it never counts as a wrong answer."""
     replies = system.run([Run(key.fold(example.row), prompts, example.question) for example in examples])
-    return require(map(_naming_row, replies, examples))
+    return require(map(naming_row, replies, examples))
 
 
 def _score_targets(
-    task: Task, surrogate: Surrogate, prompts: Prompts, examples: Sequence[Example], reasonings: Sequence[str]
+    task: Task,
+    surrogate: Surrogate,
+    prompts: Prompts,
+    examples: Sequence[Example],
+    reasonings: Sequence[str],
+    characters: int,
 ) -> list[float]:
     openings = [
-        (task.chat(prompts, example.question), answer_prefill(reasoning))
+        (
+            task.chat(prompts, _abridged(example.question, characters)),
+            answer_prefill(shorten(reasoning, characters)),
+        )
         for example, reasoning in zip(examples, reasonings, strict=True)
     ]
     if task.choices:
@@ -97,8 +116,15 @@ def _score_targets(
         results = _score_texts(surrogate, examples, openings)
     return [
         clamp_logprob(float(np.logaddexp.reduce([logprobs[target] for target in example.targets])))
-        for logprobs, example in zip(require(map(_naming_row, results, examples)), examples, strict=True)
+        for logprobs, example in zip(require(map(naming_row, results, examples)), examples, strict=True)
     ]
+
+
+def _abridged(question: Question, characters: int) -> Question:
+    if not question.outputs:
+        return question
+    each = max(20, characters // len(question.outputs))
+    return replace(question, outputs={name: shorten(text, each) for name, text in question.outputs.items()})
 
 
 def _score_texts(
@@ -120,5 +146,5 @@ def _score_texts(
     return results
 
 
-def _naming_row(result: T | ModelError, example: Example) -> T | ModelError:
+def naming_row(result: T | ModelError, example: Example) -> T | ModelError:
     return ModelRefused(f"row {example.row}: {result}") if isinstance(result, ModelRefused) else result

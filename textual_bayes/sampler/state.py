@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 MoveName = Literal["rewrite", "guided", "regrow", "redraw", "hosted"]
 PRIOR_MOVES: tuple[MoveName, ...] = ("regrow", "redraw")
 """Those that need no feedback."""
+StepName = MoveName | Literal["refresh"]
 Outcome = Literal["accepted", "rejected", "unchanged", "invalid"]
 
 
@@ -20,6 +21,11 @@ class Prompt:
     text: str
     logprobs: tuple[float, ...]
     """Of each token, under the prior."""
+
+    @classmethod
+    def fixed(cls, text: str) -> "Prompt":
+        """One that is never drawn or scored."""
+        return cls((), text, ())
 
     @property
     def log_prior(self) -> float:
@@ -37,6 +43,8 @@ class Fit:
     rows: dict[int, float]
     weight: float = 1.0
     """Scales a mini-batch up to the size of the data."""
+    outputs: dict[int, dict[str, str]] = field(default_factory=dict)
+    """By row: what a pipeline's earlier stages wrote, which the log-likelihood depends on."""
 
     @property
     def total(self) -> float:
@@ -87,7 +95,7 @@ class Trial:
 class Record:
     """What happened in a step. A proposal cost money, so a rejected one is kept too."""
 
-    move: MoveName
+    move: StepName
     name: str
     """Of the prompt that was moved."""
     proposal: str

@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
+from textual_bayes.ensemble.pipeline import Pipeline
+from textual_bayes.ensemble.systems import Run
+from textual_bayes.errors import require
 from textual_bayes.keys import Key
-from textual_bayes.sampler.likelihood import Likelihood
+from textual_bayes.sampler.likelihood import Likelihood, naming_row
 from textual_bayes.sampler.prior import Prior
 from textual_bayes.sampler.state import Fit
 from textual_bayes.task import Example, Prompts
+
+Outputs = Mapping[int, Mapping[str, str]]
 
 WAVE_ROWS = 8
 """The fewest rows scored at once. Smaller waves reject sooner, but wait on more round trips."""
@@ -24,6 +30,14 @@ class Target:
     beta: float = 1.0
     batch_size: int | None = None
     """The paper's estimate of the likelihood from a few rows a step. It is not exact."""
+    fixed: Mapping[str, str] = field(default_factory=dict)
+    """Prompts that the system uses, and that are not sampled."""
+    pipeline: Pipeline | None = None
+    """Its earlier stages run before the likelihood, and their outputs stay with the fit."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.likelihood.random or self.pipeline is not None
 
     @property
     def is_batched(self) -> bool:
@@ -37,7 +51,20 @@ class Target:
     def fresh_fit(self, key: Key, prompts: Prompts) -> Fit:
         return self.fit(key, prompts, self.pick_rows(key.fold("batch"), self.batch_size))
 
-    def fit(self, key: Key, prompts: Prompts, rows: Sequence[int], needed: float = -math.inf) -> Fit:
+    def outputs_before(self, name: str, fit: Fit) -> Outputs:
+        """What a change to the prompt `name` leaves standing."""
+        stages = self.pipeline.task.stages if self.pipeline else ()
+        earlier = [stage.name for stage in takewhile(lambda stage: stage.name != name, stages)]
+        return {row: {stage: outputs[stage] for stage in earlier} for row, outputs in fit.outputs.items()}
+
+    def fit(
+        self,
+        key: Key,
+        prompts: Prompts,
+        rows: Sequence[int],
+        needed: float = -math.inf,
+        kept: Outputs | None = None,
+    ) -> Fit:
         """Score `rows` in order, but stop once the total cannot end above `needed`.
 
         No row can raise the total, so comparing the result with `needed` gives the same verdict as
@@ -50,10 +77,22 @@ class Target:
         for start in range(0, len(rows), size):
             if fit.total <= needed:
                 break
-            wave = rows[start : start + size]
-            scores = self.likelihood(key, prompts, [self.examples[row] for row in wave])
-            fit = Fit(fit.rows | dict(zip(wave, scores, strict=True)), fit.weight)
+            wave = self._prepare(key, prompts, rows[start : start + size], kept or {})
+            scores = dict(zip(rows[start:], self.likelihood(key, prompts, wave), strict=False))
+            outputs = {each.row: dict(each.question.outputs) for each in wave if each.question.outputs}
+            fit = Fit(fit.rows | scores, fit.weight, fit.outputs | outputs)
         return fit
+
+    def _prepare(self, key: Key, prompts: Prompts, rows: Sequence[int], kept: Outputs) -> list[Example]:
+        examples = [self.examples[row] for row in rows]
+        if self.pipeline is None:
+            return examples
+        runs = [
+            Run(key.fold(each.row), prompts, replace(each.question, outputs=kept.get(each.row, {})))
+            for each in examples
+        ]
+        ready = require(map(naming_row, self.pipeline.prepare(runs), examples))
+        return [replace(example, question=run.question) for example, run in zip(examples, ready, strict=True)]
 
 
 def worst_first(fit: Fit) -> list[int]:

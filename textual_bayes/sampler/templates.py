@@ -4,9 +4,11 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from textual_bayes.chat import Chat, Message
 from textual_bayes.ensemble.systems import Reply
+from textual_bayes.stages import Stage
 from textual_bayes.task import Example
 from textual_bayes.text import shorten
 
@@ -15,6 +17,20 @@ PROMPT_PREFILL = 'Instruction: "'
 
 QUOTED_CHARACTERS = 1500
 """How much of an example's input, or of a reply, the critic reads."""
+
+_IMPROVE = (
+    "In one or two sentences, and in the instruction's language, say how the instruction should change "
+    "to get more right answers on inputs of this kind. Do not quote the inputs or their answers."
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A run that the critic reads."""
+
+    example: Example
+    reply: Reply
+    grade: float | None = None
 
 
 def prior(constraints: str, one_line: bool) -> Chat:
@@ -34,13 +50,25 @@ def rewrite(constraints: str, prompt: str, feedback: str, one_line: bool, max_to
     )
 
 
-def critique(prompt: str, runs: Sequence[tuple[Example, Reply]]) -> Chat:
+def critique(prompt: str, stage: Stage, cases: Sequence[Case]) -> Chat:
+    """Of the prompt that gives the answer."""
+    return _user(_given(prompt), *(_describe_answer(stage, case) for case in cases), _IMPROVE)
+
+
+def pass_back(prompt: str, stage: Stage, cases: Sequence[Case], advice: str, answers: bool) -> Chat:
     return _user(
-        f"An AI assistant was given this instruction:\n{prompt}",
-        *(_describe(example, reply) for example, reply in runs),
-        "In one or two sentences, and in the instruction's language, say how the instruction should change "
-        "to get more right answers on inputs of this kind. Do not quote the inputs or their answers.",
+        _given(prompt),
+        *((_describe_answer if answers else _describe_output)(stage, case) for case in cases),
+        *([f"What later steps needed: {advice}"] if advice else []),
+        "Earlier steps wrote parts of its input. In one or two sentences, say what they should do "
+        "differently, for the final answers to be right. Do not quote the inputs or their answers.",
     )
+
+
+def critique_stage(prompt: str, stage: Stage, cases: Sequence[Case], advice: str) -> Chat:
+    """Of a prompt whose output later stages read."""
+    described = (_describe_output(stage, case) for case in cases)
+    return _user(_given(prompt), *described, f"What later steps needed: {advice}", _IMPROVE)
 
 
 def unquote_prompt(reply: str) -> str:
@@ -49,13 +77,31 @@ def unquote_prompt(reply: str) -> str:
     return text[1:-1] if text.count('"') == 2 and text[0] == text[-1] == '"' else text
 
 
-def _describe(example: Example, reply: Reply) -> str:
-    reasoning = f"Its reasoning: {shorten(reply.reasoning, QUOTED_CHARACTERS)}\n" if reply.reasoning else ""
-    return (
-        f"Input: {shorten(example.question.text, QUOTED_CHARACTERS)}\n{reasoning}"
-        f"Its answer: {shorten(reply.answer or '(unreadable)', QUOTED_CHARACTERS)}\n"
-        f"Right answer: {shorten(example.targets[0], QUOTED_CHARACTERS)}"
+def _given(prompt: str) -> str:
+    return f"An AI assistant was given this instruction:\n{prompt}"
+
+
+def _describe_answer(stage: Stage, case: Case) -> str:
+    reply, targets = case.reply, case.example.targets
+    return _lines(
+        ("Input", _input(stage, case)),
+        ("Its reasoning", reply.reasoning),
+        ("Its answer", reply.answer or "(unreadable)"),
+        ("Right answer", targets[0] if targets else ""),
+        ("Its grade", "" if case.grade is None else f"{case.grade:.2f} out of 1"),
     )
+
+
+def _describe_output(stage: Stage, case: Case) -> str:
+    return _lines(("Input", _input(stage, case)), ("Its output", case.reply.outputs[stage.name] or "(empty)"))
+
+
+def _input(stage: Stage, case: Case) -> str:
+    return replace(case.example.question, outputs=case.reply.outputs).for_stage(stage)
+
+
+def _lines(*fields: tuple[str, str]) -> str:
+    return "\n".join(f"{label}: {shorten(text, QUOTED_CHARACTERS)}" for label, text in fields if text)
 
 
 def _brief(constraints: str) -> str:

@@ -43,22 +43,29 @@ class QuestionSpec(StrictModel):
 
 
 class ExampleSpec(QuestionSpec):
-    target: Targets
-    """The right answer, or a list of accepted ones."""
+    target: Targets | None = None
+    """The right answer, or a list of accepted ones. Only long answers can do without."""
 
 
 Examples = Annotated[list[ExampleSpec], Field(max_length=MOST_EXAMPLES, fail_fast=True)]
 
 
 def to_examples(
-    specs: Sequence[ExampleSpec], task: Task, field: str = "examples", first_row: int = 1
+    specs: Sequence[ExampleSpec],
+    task: Task,
+    field: str = "examples",
+    first_row: int = 1,
+    targets_required: bool = True,
 ) -> list[Example]:
-    return [
-        Example(
-            row, spec.question, check_targets(spec.target, task, locate([field, row - first_row, "target"]))
+    examples = []
+    for index, spec in enumerate(specs):
+        place = locate([field, index, "target"])
+        if spec.target is None and targets_required and task.answer_type != "long":
+            raise InvalidInput(f"{place}: Field required")
+        examples.append(
+            Example(first_row + index, spec.question, check_targets(spec.target or (), task, place))
         )
-        for row, spec in enumerate(specs, start=first_row)
-    ]
+    return examples
 
 
 def check_targets(targets: Sequence[str], task: Task, place: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from textual_bayes.ensemble.calibration import Bound
+from textual_bayes.ensemble.calibration import Bound, Guarantee
 from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.likelihood import LikelihoodName
@@ -23,6 +23,7 @@ MOST_ANSWERS = 200
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Samples = Annotated[int, Field(ge=1, le=MOST_ANSWERS)]
 Probability = Annotated[float, Field(ge=1e-9, lt=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 Weights = dict[MoveName, Annotated[float, Field(ge=0, le=1e6)]]
 
 
@@ -61,9 +62,6 @@ class ModelRoles(StrictModel):
     judge: NamedModel | None = None
     """Groups and grades free text by meaning. Without one, only spelling is compared."""
 
-    def by_role(self) -> dict[str, ModelSpec]:
-        return {role: model for role, model in self if model is not None}
-
 
 def _answer_name(roles: dict[str, Any]) -> str:
     return str(roles["answer"].name) if "answer" in roles else LOCAL
@@ -89,6 +87,8 @@ class SamplerOptions(StrictModel):
     """The paper's mini-batch estimate of the likelihood, which is not exact."""
     epsilon: Annotated[float, Field(ge=1e-9, lt=0.5)] = 0.1
     """For `graded`: the likelihood of a wrong answer."""
+    refresh: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """For a pipeline: the share of steps that run every stage again under the same prompts."""
     prompt_style: PromptStyle | None = None
     max_prompt_tokens: Annotated[int, Field(ge=2, le=4096)] | None = None
 
@@ -125,6 +125,15 @@ class CalibrationOptions(StrictModel):
     """Abstain so that at most this share of the answers is wrong."""
     delta: Probability = 0.05
     """The chance that the calibration rows mislead, and the bound fails."""
+    alpha: Probability = 0.1
+    """For long answers: the chance that too few of the kept claims are correct."""
+    required_fraction: Fraction = 1.0
+    """For long answers: the share of the kept claims that must be correct."""
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """As a job can give it by itself."""
+        return Guarantee(self.alpha, self.required_fraction, "judge")
 
     @property
     def bound(self) -> Bound | None:

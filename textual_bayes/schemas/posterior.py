@@ -10,7 +10,6 @@ from textual_bayes.sampler.prior import PromptStyle
 from textual_bayes.sampler.report import Diagnostics
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.surrogate.interface import SurrogateInfo
-from textual_bayes.task import SYSTEM
 from textual_bayes.text import UNSTORABLE
 from textual_bayes.validation import FilledText, StrictModel, Text
 
@@ -57,19 +56,23 @@ class Posterior(StrictModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         options = self.config.sampler
-        if self.prompts.keys() != {SYSTEM}:
-            raise ValueError(f"prompts: must hold {SYSTEM!r}, and nothing else")
+        names = [stage.name for stage in self.config.stages]
+        if self.prompts.keys() != set(names) or len(set(map(len, self.prompts.values()))) != 1:
+            raise ValueError(
+                f"prompts: must hold {', '.join(map(repr, names))}, with as many texts each, and no more"
+            )
         if self.config.answer_type is None:
             raise ValueError("config.answer_type: Field required")
         if len(self.chains) != options.chains:
             raise ValueError(f"chains: {len(self.chains)} are here, but config.sampler has {options.chains}")
-        texts, count = self.prompts[SYSTEM], len(options.schedule.samples)
+        sizes = [sum(map(len, texts)) for texts in zip(*self.prompts.values(), strict=True)]
+        count = len(options.schedule.samples)
         for index, chain in enumerate(self.chains):
             if {len(chain.prompt), len(chain.log_likelihood), len(chain.length)} != {count}:
                 raise ValueError(f"chains[{index}]: config.sampler calls for {count:,} samples in each list")
-            if max(chain.prompt) >= len(texts):
+            if max(chain.prompt) >= len(sizes):
                 raise ValueError(f"chains[{index}].prompt: {max(chain.prompt)} is past the last prompt")
-        if sum(len(texts[prompt]) for chain in self.chains for prompt in chain.prompt) > MOST_TEXT:
+        if sum(sizes[prompt] for chain in self.chains for prompt in chain.prompt) > MOST_TEXT:
             raise ValueError(f"the samples hold more than the limit of {MOST_TEXT:,} characters")
         if not _is_storable(self.model_dump(include={"surrogate", "diagnostics", "calibration"})):
             raise ValueError("surrogate, diagnostics or calibration holds a character that is not text")
@@ -79,9 +82,14 @@ class Posterior(StrictModel):
 
 
 def _calibration_fault(calibration: Calibration, config: JobConfig) -> str | None:
-    curve, bound = calibration.curve, calibration.bound
+    curve, bound, guarantee = calibration.curve, calibration.bound, calibration.guarantee
     if calibration.rule != config.voting.rule:
         return "it was made under another rule than config.voting"
+    if config.is_long != (guarantee is not None) or (guarantee and curve):
+        return "long answers have a `guarantee`, and short ones a `curve`"
+    if guarantee:
+        valid = 1e-9 <= guarantee.alpha < 1 and 0 < guarantee.required_fraction <= 1
+        return None if valid and not bound else "the guarantee's numbers must lie between 0 and 1"
     if calibration.calibrated != (curve is not None) or (bound and not curve):
         return "`calibrated`, `curve` and `bound` do not agree"
     if bound and not (1e-9 <= bound.max_error < 1 and 1e-9 <= bound.delta < 1):

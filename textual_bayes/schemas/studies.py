@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 from textual_bayes.ensemble.calibration import Calibration
 from textual_bayes.evaluation.report import Method, Report
 from textual_bayes.schemas.examples import MOST_EXAMPLES, Examples
-from textual_bayes.schemas.options import Budget, Probability, Samples, Seed
+from textual_bayes.schemas.options import Budget, Fraction, Probability, Samples, Seed
+from textual_bayes.schemas.pipeline import Instruction
 from textual_bayes.schemas.replies import Background
-from textual_bayes.schemas.requests import Instruction, Reference
+from textual_bayes.schemas.requests import Reference
 from textual_bayes.validation import StrictModel
 
 
@@ -52,6 +53,8 @@ class RecalibrateRequest(StrictModel):
     max_error: Probability | None = None
     """The current one if left out. An explicit null turns abstention off."""
     delta: Probability | None = None
+    alpha: Probability | None = None
+    required_fraction: Fraction | None = None
     promote: bool = True
     """Whether predictions use the new calibration once it is ready."""
     budget: Budget = Field(default_factory=Budget)

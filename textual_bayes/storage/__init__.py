@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from textual_bayes.storage.answers import AnswerStore
 from textual_bayes.storage.background import BackgroundStore
 from textual_bayes.storage.calibrations import CalibrationStore
 from textual_bayes.storage.copies import CopyStore
@@ -26,6 +27,7 @@ class Storage:
         self.evaluations = BackgroundStore(self.database, "evaluation", as_evaluation)
         self.calibrations = CalibrationStore(self.database)
         self.predictions = PredictionStore(self.database)
+        self.answers = AnswerStore(self.database)
         self.copies = CopyStore(self.database)
         self.pacing = PacingStore(self.database)
         self.work = WorkQueue(self.database)

@@ -9,7 +9,6 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select, u
 from sqlalchemy.exc import IntegrityError
 
 from textual_bayes.errors import Conflict, NotFound
-from textual_bayes.evaluation.trials import Answer
 from textual_bayes.schemas.options import Budget
 from textual_bayes.schemas.replies import ACTIVE, Background, Page
 from textual_bayes.schemas.requests import JobConfig
@@ -18,7 +17,7 @@ from textual_bayes.storage.database import Database
 from textual_bayes.storage.drafts import Draft, example_rows, job_row, work_rows
 from textual_bayes.storage.lifecycle import end_job, lock_job, revoke_leases
 from textual_bayes.storage.records import Kind, Payer, StoredJob
-from textual_bayes.storage.tables import AnyRow, answers, jobs, spending, work
+from textual_bayes.storage.tables import AnyRow, jobs, spending, work
 from textual_bayes.storage.views import describe_background
 from textual_bayes.task import Example, Question
 from textual_bayes.text import shorten
@@ -86,13 +85,6 @@ class BackgroundStore(Generic[V]):
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
         return [Example(row.row, Question(row.input, row.context), tuple(row.targets)) for row in rows]
-
-    def answers(self, job_id: str, limit: int | None = None, cursor: int = -1) -> Page[Answer]:
-        query = select(answers).where(answers.c.job_id == job_id, answers.c.place > cursor)
-        with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(answers.c.place).limit(limit and limit + 1)).all()
-        after = str(rows[limit - 1].place) if limit and len(rows) > limit else None
-        return Page[Answer](items=[row.answer for row in rows[:limit]], next=after)
 
     def cancel(self, job_id: str) -> None:
         with self._database.writing() as connection:

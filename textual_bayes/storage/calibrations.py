@@ -1,16 +1,19 @@
 """A job's calibrations. All are kept, and the job serves one."""
 
+from collections.abc import Sequence
+
 from pydantic_core import to_jsonable_python
 from sqlalchemy import Connection, insert, select, update
 
 from textual_bayes.ensemble.calibration import Calibration
-from textual_bayes.errors import Conflict
+from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.schemas.options import Budget
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.schemas.studies import CalibrationRun
 from textual_bayes.storage.background import BackgroundStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.drafts import SUCCEEDED, Draft, job_row
+from textual_bayes.storage.lifecycle import lock_job
 from textual_bayes.storage.records import StoredJob
 from textual_bayes.storage.tables import jobs
 from textual_bayes.storage.views import as_calibration
@@ -20,6 +23,19 @@ class CalibrationStore(BackgroundStore[CalibrationRun]):
     def __init__(self, database: Database) -> None:
         super().__init__(database, "calibration", as_calibration)
 
+    def add(self, job: StoredJob, result: Calibration, promote: bool, warnings: Sequence[str]) -> str:
+        """Store one that needed no work."""
+        with self._database.writing() as connection:
+            if lock_job(connection, job.id) is None:
+                raise NotFound(f"job {job.id} has been deleted")
+            return attach_calibration(connection, job.id, job.config, result, promote, warnings)
+
+    def delete(self, job_id: str) -> None:
+        """Its rows go with it."""
+        if self.describe(job_id).current:
+            raise Conflict(f"calibration {job_id} is in use: promote another first")
+        super().delete(job_id)
+
     def promote(self, calibration_id: str) -> None:
         with self._database.writing() as connection:
             row = self._find(connection, calibration_id)
@@ -28,12 +44,21 @@ class CalibrationStore(BackgroundStore[CalibrationRun]):
             _serve(connection, row.owner, row.id)
 
 
-def attach_calibration(connection: Connection, job_id: str, config: JobConfig, result: Calibration) -> None:
-    """Give a job its first calibration, which its own last stage or an import has made."""
+def attach_calibration(
+    connection: Connection,
+    job_id: str,
+    config: JobConfig,
+    result: Calibration,
+    promote: bool = True,
+    warnings: Sequence[str] = (),
+) -> str:
+    """Give a job a calibration that is ready: from its own last stage, an import or labelled claims."""
     config = config.model_copy(update={"name": None, "budget": Budget()})
-    row = job_row(Draft(config, kind="calibration", owner=job_id))
+    row = job_row(Draft(config, kind="calibration", owner=job_id, warnings=warnings))
     connection.execute(insert(jobs).values(row | SUCCEEDED | {"result": to_jsonable_python(result)}))
-    _serve(connection, job_id, row["id"])
+    if promote:
+        _serve(connection, job_id, row["id"])
+    return str(row["id"])
 
 
 def conclude_calibration(connection: Connection, run: StoredJob, result: Calibration) -> None:

@@ -10,7 +10,7 @@ from textual_bayes.errors import Conflict
 from textual_bayes.schemas.posterior import Posterior
 from textual_bayes.storage.calibrations import attach_calibration
 from textual_bayes.storage.database import Database
-from textual_bayes.storage.drafts import SUCCEEDED, Draft, job_row, work_rows
+from textual_bayes.storage.drafts import SUCCEEDED, Draft, example_rows, job_row, work_rows
 from textual_bayes.storage.lifecycle import lock_job, point_name
 from textual_bayes.storage.records import Plan, StoredJob
 from textual_bayes.storage.tables import examples, jobs, steps, work
@@ -32,7 +32,8 @@ class CopyStore:
             if lock_job(connection, parent.id) is None:
                 raise Conflict(f"job {parent.id} has just been deleted")
             connection.execute(insert(jobs).values(row))
-            _copy(connection, examples, parent.id, job_id)
+            if draft.examples:
+                connection.execute(insert(examples), example_rows(job_id, draft))
             _copy(connection, steps, parent.id, job_id)
             units = [unit for unit in work_rows(job_id, draft) if unit["stage"] not in ("prepare", "sample")]
             connection.execute(insert(work), units)

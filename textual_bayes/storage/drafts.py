@@ -41,6 +41,8 @@ class Draft:
     kind: Kind = "job"
     owner: str | None = None
     plan: Plan | None = None
+    calibration_id: str | None = None
+    """The job's, for an evaluation to test."""
     options: EvaluationOptions | None = None
     rewrites: int = 0
     """The steps that an evaluation's TextGrad baseline takes."""
@@ -53,7 +55,7 @@ def new_id(prefix: str) -> str:
 
 def job_row(draft: Draft) -> dict[str, Any]:
     documents = ("config", "estimate", "payer", "plan", "options", "warnings")
-    plain = ("kind", "owner", "inexact_reason", "idempotency_key", "request_digest")
+    plain = ("kind", "owner", "calibration_id", "inexact_reason", "idempotency_key", "request_digest")
     return {
         "id": new_id(ID_PREFIXES[draft.kind]),
         "status": "queued",

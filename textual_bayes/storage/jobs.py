@@ -8,7 +8,7 @@ from textual_bayes.storage.background import BackgroundStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.lifecycle import point_name
 from textual_bayes.storage.records import StoredJob
-from textual_bayes.storage.tables import jobs, names
+from textual_bayes.storage.tables import jobs, names, work
 from textual_bayes.storage.views import as_job
 from textual_bayes.text import shorten
 
@@ -30,6 +30,10 @@ class JobStore(BackgroundStore[Job]):
                 f"job {job.id} cannot {purpose} until it has succeeded: its status is {job.status}"
             )
         return job
+
+    def is_imported(self, job_id: str) -> bool:
+        with self._database.reading() as connection:
+            return connection.scalar(select(work.c.job_id).where(work.c.job_id == job_id).limit(1)) is None
 
     def promote(self, job_id: str) -> None:
         with self._database.writing() as connection:

@@ -40,12 +40,15 @@ class PredictionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, job: StoredJob, question: Question, prediction: Prediction, days: float) -> None:
+    def add(
+        self, job: StoredJob, question: Question, prediction: Prediction, days: float, is_own: bool
+    ) -> None:
         row = prediction.model_dump(include={"id", "answer", "confidence", "calibrated", "abstain"}) | {
             "job_id": job.id,
             "calibration_id": job.calibration_id,
             "input": question.input,
             "context": question.context,
+            "is_own": is_own,
             "bounded": prediction.bound is not None,
         }
         statement = insert(predictions).values(created_at=now(), expires_at=now() + days * 86_400)
@@ -107,4 +110,9 @@ class PredictionStore:
 
 
 def _current(job: StoredJob) -> tuple[ColumnElement[bool], ...]:
-    return predictions.c.job_id == job.id, predictions.c.calibration_id == job.calibration_id, _KEPT
+    return (
+        predictions.c.job_id == job.id,
+        predictions.c.calibration_id == job.calibration_id,
+        predictions.c.is_own,
+        _KEPT,
+    )

@@ -68,8 +68,13 @@ class StoredJob:
 
     @property
     def calibration_options(self) -> CalibrationOptions:
-        """With the `max_error` and `delta` that are in force, which a recalibration may have changed."""
+        """With the bound or the guarantee that is in force, which a recalibration may have changed."""
         options, current = self.config.calibration, self.calibration
+        if current and current.guarantee:
+            guarantee = current.guarantee
+            return options.model_copy(
+                update={"alpha": guarantee.alpha, "required_fraction": guarantee.required_fraction}
+            )
         if current is None or current.rows < current.rows_needed:
             return options
         return options.model_copy(update=asdict(current.bound) if current.bound else {"max_error": None})

@@ -75,7 +75,7 @@ jobs = Table(
     Column("request_digest", Text),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
-    # Of a job: the calibration that it serves, and a warning if feedback belies it.
+    # The calibration that a job serves or an evaluation tests, and a warning if feedback belies it.
     Column("calibration_id", Text),
     Column("alarm", Text),
     # Of a study: its job, what was asked for, each method's prompts, and its report or calibration.
@@ -157,6 +157,8 @@ predictions = Table(
     Column("confidence", Double, nullable=False),
     Column("calibrated", Boolean, nullable=False),
     Column("abstain", Boolean, nullable=False),
+    # False for an answer that a caller brought to be scored.
+    Column("is_own", Boolean, nullable=False),
     Column("bounded", Boolean, nullable=False),
     Column("targets", Document),
     Column("correct", Boolean),

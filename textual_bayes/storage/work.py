@@ -6,7 +6,19 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, case, func, insert, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+    tuple_,
+    update,
+)
 
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.evaluation.trials import Answer
@@ -107,13 +119,24 @@ class WorkQueue:
             _update(connection, lease, position=step, **changes, **_HEALTHY)
             connection.execute(_INSERT_STEP, row)
 
-    def save_answer(self, lease: Lease, position: int, answer: Answer) -> None:
-        """`position` counts the unit's answers, this one included."""
-        place = lease.unit.part + position - 1
+    def save_answer(self, lease: Lease, place: int, answer: Answer) -> None:
         row = {"job_id": lease.unit.job_id, "place": place, "answer": to_jsonable_python(answer)}
         with self._database.writing() as connection:
-            _update(connection, lease, position=position, **_HEALTHY)
+            _update(connection, lease, position=place + 1 - lease.unit.part, **_HEALTHY)
             connection.execute(insert(answers), row)
+
+    def reopen_answers(self, lease: Lease, places: Collection[int], error: str) -> None:
+        """Fail the job so that resuming it asks these questions again."""
+        job_id = lease.unit.job_id
+        forget = delete(answers).where(answers.c.job_id == job_id, answers.c.place == bindparam("at"))
+        with self._database.writing() as connection:
+            lock_job(connection, job_id)
+            _update(connection, lease, free_at=0)
+            connection.execute(forget, [{"at": place} for place in places])
+            answering = update(work).where(work.c.job_id == job_id, work.c.stage == "answer")
+            connection.execute(answering.values(done=False, position=0))
+            connection.execute(update(jobs).where(jobs.c.id == job_id).values(stage="answer"))
+            end_job(connection, job_id, "failed", error)
 
     def release(self, lease: Lease, woken: bool) -> None:
         """Give the unit back. `woken`: the caller queues its next slice, so the sweeper need not."""
@@ -151,7 +174,7 @@ class WorkQueue:
         unfinished = select(work.c.stage).where(work.c.job_id == job_id, ~work.c.done).distinct()
         with self._database.writing() as connection:
             job = lock_job(connection, job_id)
-            _update(connection, lease, fence=lease.fence + 1, done=True, **_HEALTHY)
+            _update(connection, lease, fence=lease.fence + 1, done=True, position=lease.size, **_HEALTHY)
             assert job is not None, "its work exists"
             if also:
                 also(connection)

@@ -3,23 +3,31 @@
 import logging
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from textual_bayes.errors import BudgetExhausted, Interrupted, ModelUnavailable, NotFound, TextualBayesError
+from textual_bayes.errors import (
+    BudgetExhausted,
+    Interrupted,
+    ModelError,
+    ModelUnavailable,
+    NotFound,
+    TextualBayesError,
+)
 from textual_bayes.logs import add_to_log_context, log_context
 from textual_bayes.models import Models
 from textual_bayes.providers.faults import Busy
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.caps import job_account, payer_accounts
-from textual_bayes.runtime.metering import Meter, Pace
+from textual_bayes.runtime.metering import Meter, Pace, Replies
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.records import Stage
+from textual_bayes.storage.records import Stage, Unit
 from textual_bayes.storage.work import Lease, LeaseLost
-from textual_bayes.workers import answering, baselines, sampling
+from textual_bayes.workers import answering, baselines, concluding, sampling
 from textual_bayes.workers.broker import Broker
 from textual_bayes.workers.slices import Slice
 
@@ -29,6 +37,7 @@ WAVE_CALLS = 16
 RESERVATION_SECONDS = 120
 LEASE_CHECK_SECONDS = 0.2
 MOST_CRASHES = 5
+REMEMBERED_UNITS = 512
 FIRST_CONTACT_SECONDS = 10
 """How long to wait for a model that has never answered this job. Most likely its address is wrong."""
 
@@ -38,8 +47,8 @@ STAGE_WORK: dict[Stage, Callable[[Slice], bool]] = {
     "summarise": sampling.summarise,
     "baselines": baselines.baselines,
     "answer": answering.answer,
-    "calibrate": answering.calibrate,
-    "report": answering.report,
+    "calibrate": concluding.calibrate,
+    "report": concluding.report,
 }
 """Each returns whether it finished its unit."""
 
@@ -50,6 +59,8 @@ class Runner:
         self._storage = storage
         self._models = models
         self._broker = broker
+        self._paid: OrderedDict[Unit, Replies] = OrderedDict()
+        """The replies of units that met a fault, so that trying again does not pay for them again."""
         self._held: set[Lease] = set()
         self.stopping = threading.Event()
 
@@ -120,7 +131,7 @@ class Runner:
             payer = replace(payer, daily_usd=key.daily_usd)  # The operator may have changed it since.
         accounts = [job_account(job.id, job.config.budget), *payer_accounts(payer)]
         pace = Pace(WAVE_CALLS, RESERVATION_SECONDS, check=self._lease_check(lease), stopping=self.stopping)
-        meter = Meter(self._storage.spending, accounts, pace)
+        meter = Meter(self._storage.spending, accounts, pace, self._paid.pop(lease.unit, {}))
         deadline = time.monotonic() + self._settings.slice_seconds
         return Slice(
             lease,
@@ -145,6 +156,11 @@ class Runner:
     def _attempt(self, slice_: Slice) -> bool:
         try:
             return STAGE_WORK[slice_.lease.unit.stage](slice_)
+        except (ModelError, BudgetExhausted):
+            self._paid[slice_.lease.unit] = slice_.assembly.meter.replies or {}
+            if len(self._paid) > REMEMBERED_UNITS:
+                self._paid.popitem(last=False)
+            raise
         finally:
             slice_.record_usage()
 

@@ -1,9 +1,9 @@
 """The stages of a job that give its posterior."""
 
 from textual_bayes.errors import Conflict
+from textual_bayes.runtime.planning import make_plan
 from textual_bayes.sampler.history import History
 from textual_bayes.storage.records import Plan
-from textual_bayes.workers.planning import make_plan
 from textual_bayes.workers.slices import Slice
 
 
@@ -17,15 +17,14 @@ def sample(slice_: Slice) -> bool:
 
     state = lease.state
     if state is None:
-        # Only every other chain is offered the user's prompt, so that R-hat compares different starts.
-        given = {} if lease.unit.part % 2 else plan.initial_prompts
-        state = chain.start(given, slice_.job.config.sampler.starts)
+        state = slice_.assembly.start(chain, plan, lease.unit.part)
         work.save_start(lease, state)
 
     for step in range(lease.position + 1, chain.schedule.length + 1):
         previous = state
         state, record = chain.advance(state, step)
         work.save_step(lease, step, state, record, moved=state is not previous)
+        slice_.assembly.meter.forget_replies()
         if step < chain.schedule.length and slice_.is_over():
             return False
     return slice_.finish()
@@ -37,7 +36,7 @@ def summarise(slice_: Slice) -> bool:
     config = slice_.job.config
     history = History(config.sampler.schedule, slice_.examples())
     slice_.storage.steps.replay(slice_.job.id, history)
-    relies_on_surrogate = config.sampler.likelihood != "graded" and not config.models.answer.is_local
+    relies_on_surrogate = config.sampler.likelihood != "graded" and not config.answer_model.is_local
     return slice_.finish(diagnostics=diagnose(history, relies_on_surrogate and history.has_examples))
 
 

@@ -30,13 +30,13 @@ class Slice:
         return self.storage.jobs.examples(self.job.id, held_out)
 
     def record_usage(self) -> Usage:
-        """Store what has been used since the last time, and return its total."""
+        """Store what has been used since the last time, and return its total with any recalled replies."""
         meter = self.assembly.meter
         used = meter.take()
         hosted = sum((used[role] for role in used if role in meter.parameters), Usage())
         unreserved = hosted if hosted.calls and not self.job.config.budget.has_cap else None
         self.storage.spending.record(self.job.id, used, meter.parameters, unreserved)
-        return sum(used.values(), Usage())
+        return sum(used.values(), meter.recalled)
 
     def finish(self, also: Callable[[Connection], None] | None = None, /, **results: object) -> bool:
         self.record_usage()  # First, so that a job which has ended shows all that it used.

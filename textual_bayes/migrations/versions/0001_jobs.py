@@ -105,6 +105,7 @@ def upgrade() -> None:
         sa.Column("confidence", sa.Double, nullable=False),
         sa.Column("calibrated", sa.Boolean, nullable=False),
         sa.Column("abstain", sa.Boolean, nullable=False),
+        sa.Column("is_own", sa.Boolean, nullable=False),
         sa.Column("bounded", sa.Boolean, nullable=False),
         sa.Column("targets", sa.JSON),
         sa.Column("correct", sa.Boolean),

@@ -7,10 +7,11 @@ from textual_bayes.errors import InvalidInput, ModelError, ModelRefused
 from textual_bayes.keys import Key
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.sampler.prior import Invalid, Prior, PromptStyle
+from textual_bayes.sampler.state import Prompt
 from textual_bayes.sampler.tempering import beta_for, likelihood_noise
 from textual_bayes.storage.records import Plan
 from textual_bayes.surrogate.interface import ScoreRequest
-from textual_bayes.task import ANSWER_MARK, SYSTEM, Example
+from textual_bayes.task import ANSWER_MARK, Example
 from textual_bayes.validation import locate
 
 PROMPT_TOKENS: dict[PromptStyle, int] = {"line": 64, "paragraph": 256}
@@ -27,7 +28,7 @@ def make_plan(assembly: Assembly, training: Sequence[Example], held_out: Sequenc
     _check_lengths(assembly, plan, sorted([*training, *held_out], key=lambda example: example.row))
 
     target = assembly.target(plan, training)
-    if options.beta is None and training and target.likelihood.random:
+    if options.beta is None and training and target.is_random:
         noise = likelihood_noise(Key((options.seed, "noise")), target)
         return replace(plan, beta=beta_for(noise))
     return plan
@@ -35,37 +36,45 @@ def make_plan(assembly: Assembly, training: Sequence[Example], held_out: Sequenc
 
 def _plan_prompts(assembly: Assembly) -> Plan:
     config, options, surrogate = assembly.config, assembly.config.sampler, assembly.surrogate()
-    text = (config.initial_prompt or "").strip()
-    style = options.prompt_style or ("paragraph" if "\n" in text or len(text) > LONGEST_LINE else "line")
-    limit = options.max_prompt_tokens or PROMPT_TOKENS[style]
-    plan = Plan(surrogate.info(), style, limit, options.beta or 1.0, initial_prompts={})
-    if not text:
-        return plan
+    given = {
+        index: stage for index, stage in enumerate(config.stages) if stage.initial_prompt and not stage.fixed
+    }
+    texts = [(stage.initial_prompt or "").strip() for stage in given.values()]
+    is_long = any("\n" in text or len(text) > LONGEST_LINE for text in texts)
+    style, info = options.prompt_style or ("paragraph" if is_long else "line"), surrogate.info()
 
-    prior = Prior(
-        surrogate, config.constraints, style, options.max_prompt_tokens or plan.surrogate.max_context
-    )
+    prompts = {}
+    for (index, stage), text in zip(given.items(), texts, strict=True):
+        prior = Prior(
+            surrogate, stage.constraints or "", style, options.max_prompt_tokens or info.max_context
+        )
+        prompts[stage.name] = _adopt(prior, text, f"pipeline[{index}]." if config.pipeline else "")
+    # Leave a long initial prompt room to grow.
+    limit = max([PROMPT_TOKENS[style], *(len(prompt.tokens) * 3 // 2 for prompt in prompts.values())])
+    return Plan(info, style, options.max_prompt_tokens or limit, options.beta or 1.0, prompts)
+
+
+def _adopt(prior: Prior, text: str, place: str) -> Prompt:
     try:
         prompt = prior.adopt(text)
     except ModelRefused as error:
-        raise InvalidInput(f"initial_prompt: {error}") from error
+        raise InvalidInput(f"{place}initial_prompt: {error}") from error
     if isinstance(prompt, Invalid):
-        raise InvalidInput(f"initial_prompt is not a valid prompt: {prompt.reason}")
-    # Leave a long initial prompt room to grow.
-    limit = options.max_prompt_tokens or max(limit, len(prompt.tokens) * 3 // 2)
-    return replace(plan, max_prompt_tokens=limit, initial_prompts={SYSTEM: prompt})
+        raise InvalidInput(f"{place}initial_prompt is not a valid prompt: {prompt.reason}")
+    return prompt
 
 
 def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) -> None:
     """Find a row that is too long now, before money is spent. No row is ever cut to fit."""
-    config = assembly.config
-    if config.sampler.likelihood == "graded" and not config.models.answer.is_local:
-        return  # The surrogate never reads the rows.
+    if not assembly.surrogate_reads_rows:
+        return
+    config, task = assembly.config, assembly.task
+    prompts = {stage.name: stage.initial_prompt or "" if stage.fixed else "" for stage in config.stages}
     reserved = plan.max_prompt_tokens + assembly.reply_tokens(plan)
     room = plan.surrogate.max_context - reserved
     for example in examples:
-        chat = config.task.chat({SYSTEM: ""}, example.question)
-        prefill = f"{ANSWER_MARK} {max(config.choices or example.targets, key=len)}"
+        chat = task.chat(prompts, replace(example.question, outputs=dict.fromkeys(prompts, "")))
+        prefill = "" if config.is_long else f"{ANSWER_MARK} {max(config.choices or example.targets, key=len)}"
         # No tokenizer makes more tokens than there are bytes, so most rows need no call.
         if (
             sum(len(message.content.encode()) for message in chat) + len(prefill.encode()) + _TEMPLATE_TOKENS

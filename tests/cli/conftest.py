@@ -1,0 +1,27 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from textual_bayes.cli import app
+
+
+@pytest.fixture
+def run(service):
+    """A command in this process, against the module's service. It gives what was printed."""
+
+    def run(*arguments):
+        arguments = [*map(str, arguments), "--url", service.url]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(rows):
+        path = tmp_path / f"{rows[0]['input']}.jsonl"
+        path.write_text("\n".join(map(json.dumps, rows)))
+        return path
+
+    return write

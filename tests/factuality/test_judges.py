@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.core import Says
+from textual_bayes.chat import Completion
+from textual_bayes.factuality.judges import ChatChecker, Check, read_verdicts, split_claims
+from textual_bayes.keys import Key
+
+ANSWER = "Dr. Ito was born in 1950. She lives in St. Ives!\n她是医生。她很高。"
+SENTENCES = ["Dr. Ito was born in 1950.", "She lives in St. Ives!", "她是医生。", "她很高。"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "claims"),
+    [
+        ("- One.\n- {Two}.\n- One.", ["One.", "{Two}."]),
+        ("Here are the claims:\n\n1. One.\n2) -5 is odd.\n\nHope it helps!", ["One.", "-5 is odd."]),
+        ("```\n* One.\n```", ["One."]),
+        ("None.", []),
+        ("I would rather not.", SENTENCES),
+        (Completion("- One.\n- Tw", finished=False), SENTENCES),
+    ],
+)
+def test_splitting(reply, claims):
+    assert split_claims(Says(reply), Key(), [("Who?", ANSWER), ("Who?", " ")]) == [claims, []]
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdicts"),
+    [
+        ("1. supported\n2. contradicted", [1, -1]),
+        ("**2.** Unknown - it is not said\nClaim 1: **Supported**.", [1, 0]),
+        ("1. supported", None),
+        ("1. supported\n2. not supported", None),
+        ("1. supported\n2. unsupported", None),
+        ("1. supported\n2. supported by nothing", None),
+        ("1. supported\n2. supported\n3. supported", None),
+        ("1. supported\n1. contradicted\n2. supported", None),
+        ("Both are supported.", None),
+    ],
+)
+def test_verdicts(reply, verdicts):
+    assert read_verdicts(reply, 2) == verdicts
+
+
+def test_an_unreadable_reply_is_asked_for_again_and_never_counts_as_support():
+    checks = [Check("Who?", claims, "A text.") for claims in (["a"], [], ["b"])]
+
+    assert ChatChecker(Says("Yes!", "Yes!", "1. unknown", "Yes!")).check(Key(), checks) == [[0], [], [None]]

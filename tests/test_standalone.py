@@ -1,0 +1,102 @@
+"""The Python interface, with the small world's surrogate and critic behind local servers."""
+
+import random
+from itertools import count
+
+import pytest
+
+from tests.support import world
+from tests.support.servers import fake_server, surrogate_server, world_provider
+from textual_bayes import Sampler
+from textual_bayes.errors import Conflict, InvalidInput
+
+CONSTRAINTS = {"first": "Alternate.", "second": "Alternate."}
+SHORT = {"chains": 2, "warmup": 2, "steps": 6, "max_prompt_tokens": world.MAX_TOKENS}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _models():
+    with (
+        surrogate_server() as url,
+        fake_server(world_provider) as provider,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("TEXTUAL_BAYES_SURROGATE_URL", url)
+        patch.setenv("OPENAI_BASE_URL", provider.url)
+        yield
+
+
+def system(prompts, question):
+    """Right only if its first prompt begins with "b", which the prior makes the less likely."""
+    return world.right_answer(question) if prompts["first"].startswith("b") else "maybe"
+
+
+def make(function=system, examples=None, **options):
+    options = {"critic": "openai/critic", "sampler": SHORT, **options}
+    return Sampler(function, CONSTRAINTS, examples or world.rows(6), **options)
+
+
+def test_it_learns_calibrates_and_answers():
+    with make(
+        examples=world.rows(70), choices=world.CHOICES, calibration={"max_error": 0.1}, threads=4
+    ) as sampler:
+        with pytest.raises(Conflict, match="until `run` has finished"):
+            sampler.predict("q1")
+        prediction = sampler.run().predict("q1")
+
+    assert [(each.chain, each.step) for each in sampler.samples] == [
+        (c, s) for c in (0, 1) for s in range(3, 9)
+    ]
+    assert all(each.prompts["first"].startswith("b") for each in sampler.samples)
+    assert (prediction.answer, prediction.calibrated, prediction.abstain) == ("no", True, False)
+    assert (sampler.calibration.rows, sampler.diagnostics.verdict) == (35, "too_short")
+
+
+def test_a_score_needs_no_targets_and_sees_the_whole_answer_and_row():
+    seen = set()
+
+    def writes(prompts, question, context):
+        return f"{context}\n{prompts['first']}\n{prompts['rules']}"
+
+    def score(answer, example):
+        seen.add((answer.split("\n")[0], answer.split("\n")[2], example["weight"]))
+        return answer.count("b") / 2
+
+    rows = [{"input": "q1", "context": "c", "weight": 7}]
+    with make(writes, rows, score=score, initial_prompts={"rules": "Held"}) as sampler:
+        sampler.run()
+
+    assert seen == {("c", "Held", 7)}
+    assert {step.record.name for step in sampler.steps} == set(CONSTRAINTS)
+
+
+def test_an_exception_in_the_system_loses_only_its_step():
+    calls = count()
+
+    def flaky(prompts, question):
+        if next(calls) in (150, 190):
+            raise TimeoutError
+        return system(prompts, question)
+
+    with make() as undisturbed, make(flaky) as sampler:
+        for _ in range(2):
+            with pytest.raises(TimeoutError):
+                sampler.run()
+
+        assert sampler.run().steps == undisturbed.run().steps
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"function": lambda prompts, question: 4}, "must return a string or None, not int"),
+        ({"score": lambda answer, example: 1 + random.random()}, "from 0 to 1, but row"),
+        ({"score": lambda answer, example: "good"}, "from 0 to 1, but row"),
+        ({"examples": [{"input": "q1"}]}, r"target \(row 1\): Field required"),
+        ({"sampler": {"likelihood": "direct"}}, "can only be graded"),
+        ({"critic": "gpt"}, "unknown model 'gpt'"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(InvalidInput, match=message), make(**options) as sampler:
+        sampler.run()

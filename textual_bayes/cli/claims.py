@@ -1,0 +1,128 @@
+"""`claims`: split, score, label and filter the claims of long answers."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from textual_bayes.cli import flags
+from textual_bayes.cli.flags import given
+
+app = typer.Typer(help="Filter long answers claim by claim.", no_args_is_help=True)
+
+Input = Annotated[str, typer.Argument(help="The question.")]
+Answer = Annotated[str | None, typer.Option(help="An answer that you have. Otherwise the job writes one.")]
+Judge = Annotated[bool, typer.Option("--judge", help="Also have the judge label each claim.")]
+
+
+@app.command()
+def split(
+    job: flags.Job,
+    input: Input,
+    answer: Annotated[str, typer.Argument(help="The answer to split.")],
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Split an answer into claims."""
+    from textual_bayes.cli import display
+    from textual_bayes.cli.connection import connect
+
+    with connect(url) as connection:
+        result = connection.client.split_claims(job, input, answer)
+    if as_json:
+        display.print_json(result)
+    else:
+        display.say("\n".join(result.claims) or "No claims.")
+
+
+@app.command()
+def score(
+    job: flags.Job,
+    input: Input,
+    answer: Answer = None,
+    context: flags.Context = None,
+    judge: Judge = False,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Score each claim by its support among the job's other answers."""
+    from textual_bayes.cli import display, reports
+    from textual_bayes.cli.connection import connect
+
+    with connect(url) as connection:
+        scored = connection.client.score_claims(job, input, answer=answer, context=context, judge=judge)
+    (display.print_json if as_json else reports.print_scored_claims)(scored)
+
+
+@app.command()
+def export(
+    job: flags.Job,
+    file: Annotated[Path, typer.Argument(help="Inputs that the job was not fitted on.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new CSV file.")],
+    judge: Judge = False,
+    input_column: flags.InputColumn = None,
+    context_column: flags.ContextColumn = None,
+    target_column: flags.TargetColumn = None,
+    url: flags.Url = None,
+) -> None:
+    """Answer each input, and write its scored claims to a sheet for labelling."""
+    from textual_bayes.cli import display
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.files.claims import SheetWriter
+    from textual_bayes.files.columns import Columns
+    from textual_bayes.files.documents import creating
+    from textual_bayes.files.examples import read_examples
+
+    rows = read_examples(file, Columns(input_column, context_column, target_column, targets="optional"))
+    with connect(url) as connection:
+        job_id = connection.client.job(job).id  # A name could move half-way.
+        with creating(output, encoding="utf-8-sig") as sheet:
+            writer = SheetWriter(sheet)
+            for number, row in enumerate(rows, start=1):
+                writer.add(scored := connection.client.score_claims(job_id, **row, judge=judge))
+                display.warn(f"row {number}: {warning}" for warning in scored.warnings)
+                display.say(f"Answered {number:,} of {len(rows):,}", display.err)
+    display.say(f"Put yes or no under 'correct', then: textual-bayes claims calibrate {job_id} {output}")
+
+
+@app.command()
+def calibrate(
+    job: flags.JobId,
+    file: Annotated[Path, typer.Argument(help="A sheet from `claims export`, with every claim labelled.")],
+    alpha: flags.Alpha = None,
+    required_fraction: Annotated[
+        float | None, typer.Option(help="The share of the kept claims that must be correct.")
+    ] = None,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Set the job's threshold from labelled claims. Its old calibration is kept."""
+    from textual_bayes.cli import display, reports
+    from textual_bayes.cli.connection import connect
+    from textual_bayes.files.claims import read_labelled_claims
+
+    sheet, target = read_labelled_claims(file), given(alpha=alpha, required_fraction=required_fraction)
+    with connect(url) as connection:
+        run = connection.client.calibrate_claims(job, sheet.answers, labelled_by=sheet.labelled_by, **target)
+    (display.print_json if as_json else reports.print_calibration)(run)
+
+
+@app.command("filter")
+def filter_(
+    job: flags.Job,
+    input: Input,
+    answer: Answer = None,
+    context: flags.Context = None,
+    rewrite: Annotated[bool, typer.Option("--rewrite", help="Write the kept claims as prose.")] = False,
+    url: flags.Url = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Answer with only the claims that pass the job's threshold."""
+    from textual_bayes.cli import display, reports
+    from textual_bayes.cli.connection import connect
+
+    with connect(url) as connection:
+        filtered = connection.client.filter_claims(
+            job, input, answer=answer, context=context, rewrite=rewrite
+        )
+    (display.print_json if as_json else reports.print_filtered)(filtered)

@@ -1,0 +1,59 @@
+"""A system that we do not run: the user's own function, and perhaps their own score."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from textual_bayes.ensemble.reading import read_given
+from textual_bayes.ensemble.systems import Reply, Run
+from textual_bayes.errors import InvalidInput, ModelError
+from textual_bayes.keys import Key
+from textual_bayes.task import Example, Task
+from textual_bayes.text import storable
+
+SystemFunction = Callable[..., str | None]
+ScoreFunction = Callable[[str, Mapping[str, Any]], float]
+
+
+@dataclass(frozen=True)
+class FunctionSystem:
+    """What the function raises is passed on as it is, and never counts as a wrong answer."""
+
+    task: Task
+    function: SystemFunction
+    threads: int = 1
+
+    def run(self, runs: Sequence[Run]) -> list[Reply | ModelError]:
+        if self.threads == 1:
+            return list(map(self._call, runs))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(self._call, runs))
+
+    def _call(self, run: Run) -> Reply:
+        context = {"context": run.question.context} if run.question.context else {}
+        text = self.function(dict(run.prompts), run.question.input, **context)
+        if not isinstance(text, str | None):
+            raise InvalidInput(f"the system must return a string or None, not {type(text).__name__}")
+        text = storable(text or "")
+        return Reply(read_given(text, self.task), text=text)
+
+
+@dataclass(frozen=True)
+class FunctionGrader:
+    function: ScoreFunction
+    rows: Sequence[Mapping[str, Any]]
+    """The examples as the user gave them, with any fields of their own."""
+
+    def __call__(self, key: Key, replies: Sequence[Reply], examples: Sequence[Example]) -> list[float]:
+        return list(map(self.grade, replies, examples))
+
+    def grade(self, reply: Reply, example: Example) -> float:
+        score = self.function(reply.text, self.rows[example.row - 1])
+        try:
+            valid = 0 <= score <= 1
+        except TypeError:
+            valid = False
+        if not valid:
+            raise InvalidInput(f"the score must be a number from 0 to 1, but row {example.row} got {score!r}")
+        return float(score)

@@ -1,0 +1,80 @@
+"""How a filter on claims does: calibrate on a random half of the answers, test on the other, and repeat."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from textual_bayes.evaluation.metrics import Floats
+from textual_bayes.evaluation.report import FactualityPoint, Figure, Method, Report
+from textual_bayes.evaluation.trials import Answer
+from textual_bayes.factuality.calibrating import pairs
+from textual_bayes.factuality.conformal import Scored, conformity, is_factual, quantile
+from textual_bayes.keys import Key
+
+ALPHAS = tuple(round(0.05 * step, 2) for step in range(1, 11))
+SPLITS = 1000
+
+
+def score_claims(key: Key, answers: Sequence[Answer], required_fraction: float) -> Report:
+    served: dict[Method, list[Answer]] = {answer.method: [] for answer in answers}
+    for answer in answers:
+        served[answer.method] += [] if answer.error else [answer]
+    notes = ["The claims were labelled by the judge, so factuality is relative to that judge."]
+    for method, own in served.items():
+        claims = [claim for answer in own for claim in answer.claims]
+        correct = sum(bool(claim.correct) for claim in claims)
+        notes.append(
+            f"{method}: {len(own):,} answers made {len(claims):,} claims, and {correct:,} are correct."
+        )
+    curves = {
+        method: factuality_curve([pairs(answer.claims) for answer in own], required_fraction, key.seed)
+        for method, own in served.items()
+    }
+    return Report({}, cross_fitted=True, notes=notes, factuality=curves)
+
+
+def factuality_curve(answers: Sequence[Scored], required_fraction: float, seed: int) -> list[FactualityPoint]:
+    """Each figure is the mean over the splits, with the range that holds 95% of them."""
+    if len(answers) < 2:
+        return []
+    scores = np.array([conformity(claims, required_fraction) for claims in answers])
+    random, half = np.random.default_rng(seed), len(answers) // 2
+    outcomes = _Outcomes(answers, required_fraction)
+    results = np.empty((len(ALPHAS), 2, SPLITS))
+    for split in range(SPLITS):
+        order = random.permutation(len(answers))
+        ascending = np.sort(scores[order[:half]]).tolist()
+        for index, alpha in enumerate(ALPHAS):
+            results[index, :, split] = outcomes.at(quantile(ascending, alpha))[:, order[half:]].mean(axis=1)
+    return [
+        FactualityPoint(round(1 - alpha, 2), _figure(factual), _figure(removed))
+        for alpha, (factual, removed) in zip(ALPHAS, results, strict=True)
+    ]
+
+
+class _Outcomes:
+    def __init__(self, answers: Sequence[Scored], required_fraction: float) -> None:
+        rows = [(index, *claim) for index, claims in enumerate(answers) for claim in claims]
+        owner, self._score, self._correct = np.array(rows, dtype=float).reshape(-1, 3).T
+        self._owner, self._sizes = owner.astype(int), np.array([len(claims) for claims in answers])
+        self._required = required_fraction
+        self._known: dict[float, Floats] = {}
+
+    def at(self, threshold: float) -> Floats:
+        """For each answer: whether what is kept is factual, and the share of its claims that is removed."""
+        if threshold not in self._known:
+            keeps = self._score > threshold
+            kept, correct = (
+                np.bincount(self._owner, weights, len(self._sizes))
+                for weights in (keeps, keeps * self._correct)
+            )
+            removed = (self._sizes - kept) / np.maximum(self._sizes, 1)
+            self._known[threshold] = np.array(
+                [is_factual(correct, kept, self._required), removed], np.float32
+            )
+        return self._known[threshold]
+
+
+def _figure(values: Floats) -> Figure:
+    low, high = np.percentile(values, [2.5, 97.5])
+    return Figure(float(values.mean()), float(low), float(high))

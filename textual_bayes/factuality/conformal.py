@@ -1,0 +1,59 @@
+"""The threshold on claims' scores, by split conformal prediction."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from textual_bayes.errors import InvalidInput
+
+Scored = Sequence[tuple[float, bool]]
+"""One answer's claims: each one's score, and whether it is correct."""
+
+
+def conformal_threshold(answers: Iterable[Scored], alpha: float, required_fraction: float = 1.0) -> float:
+    """The score that a kept claim must exceed.
+
+    For a new answer like these, at least `required_fraction` of the kept claims are then correct, with
+    probability at least `1 - alpha`. It is infinity when there are too few answers to promise that, and minus
+    infinity when every claim can be kept.
+    """
+    if not 0 < alpha < 1:
+        raise InvalidInput(f"alpha must lie between 0 and 1, not {alpha}")
+    if not 0 <= required_fraction <= 1:
+        raise InvalidInput(f"required_fraction must be from 0 to 1, not {required_fraction}")
+    return quantile(sorted(conformity(claims, required_fraction) for claims in answers), alpha)
+
+
+def conformity(claims: Scored, required_fraction: float) -> float:
+    """The highest score whose claims, kept with all above them, are too seldom correct."""
+    if any(math.isnan(score) for score, _ in claims):
+        raise InvalidInput("a claim's score is not a number")
+    kept = correct = 0
+    # Tied claims are kept or dropped together, so they are judged together.
+    for score, tied in groupby(sorted(claims, key=lambda claim: -claim[0]), key=lambda claim: claim[0]):
+        labels = [bool(label) for _, label in tied]
+        kept, correct = kept + len(labels), correct + sum(labels)
+        if not is_factual(correct, kept, required_fraction):
+            return float(score)
+    return -math.inf
+
+
+def is_factual(correct: Any, kept: Any, required_fraction: float) -> Any:
+    """Of counts, or of arrays of them."""
+    return correct >= required_fraction * kept - 1e-9
+
+
+def quantile(ascending: Sequence[float], alpha: float) -> float:
+    rank = max(1, _ceil((len(ascending) + 1) * (1 - alpha)))
+    return ascending[rank - 1] if rank <= len(ascending) else math.inf
+
+
+def answers_needed(alpha: float) -> int:
+    """The fewest for which the threshold is finite."""
+    return max(1, _ceil(1 / alpha - 1))
+
+
+def _ceil(value: float) -> int:
+    # 20 * (1 - 0.7) is a hair above 6.
+    return math.ceil(round(value, 9))

@@ -1,0 +1,76 @@
+"""Scoring an answer's claims: by the other answers of an ensemble, and by a judge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from textual_bayes.chat import ChatModel
+from textual_bayes.ensemble.attempts import Claim
+from textual_bayes.ensemble.systems import Reply, Run, System
+from textual_bayes.errors import require
+from textual_bayes.factuality.judges import Check, Checker, split_claims
+from textual_bayes.keys import Key
+from textual_bayes.task import Example, Question
+
+
+@dataclass(frozen=True)
+class ScoredAnswer:
+    text: str
+    claims: list[Claim]
+    alternatives: list[str]
+    unreadable: int
+    """Alternatives whose verdicts could not be read. They add nothing to any score."""
+
+
+@dataclass(frozen=True)
+class ClaimScorer:
+    system: System
+    splitter: ChatModel
+    checker: Checker
+
+    def split(self, key: Key, question: Question, answer: str) -> list[str]:
+        return split_claims(self.splitter, key.fold("split"), [(question.input, answer)])[0]
+
+    def score(
+        self, key: Key, question: Question, runs: Sequence[Run], answer: str | None = None
+    ) -> ScoredAnswer:
+        """The first run gives the answer, unless one is given, and the others give its alternatives.
+
+        A failed call is raised: with an alternative missing, the scores would mean something else.
+        """
+        replies = require(self.system.run(runs if answer is None else runs[1:]))
+        texts = [reply.text for reply in replies]
+        answer, *alternatives = texts if answer is None else (answer, *texts)
+        claims = self.split(key, question, answer)
+        verdicts = self.checker.check(
+            key.fold("support"), [Check(question.input, claims, text) for text in alternatives]
+        )
+        scores = [round(sum(row[index] or 0 for row in verdicts), 4) for index in range(len(claims))]
+        unreadable = sum(None in row for row in verdicts)
+        return ScoredAnswer(answer, list(map(Claim, claims, scores)), alternatives, unreadable)
+
+    def label(self, key: Key, example: Example, claims: Sequence[Claim]) -> list[Claim]:
+        """A claim is correct only if the judge plainly supports it."""
+        [verdicts] = self.checker.check(
+            key.fold("verify"), [_verifying(example, [each.text for each in claims])]
+        )
+        return [
+            replace(claim, correct=(verdict or 0) > 0)
+            for claim, verdict in zip(claims, verdicts, strict=True)
+        ]
+
+    def grade(self, key: Key, replies: Sequence[Reply], examples: Sequence[Example]) -> list[float]:
+        """The `claims` objective: the mean verdict, moved to between 0 and 1. No claim earns nothing."""
+        answers = [
+            (example.question.input, reply.text) for example, reply in zip(examples, replies, strict=True)
+        ]
+        checks = list(map(_verifying, examples, split_claims(self.splitter, key.fold("split"), answers)))
+        return [
+            fmean([0.0 if verdict is None else (verdict + 1) / 2 for verdict in verdicts] or [0.0])
+            for verdicts in self.checker.check(key.fold("verify"), checks)
+        ]
+
+
+def _verifying(example: Example, claims: Sequence[str]) -> Check:
+    evidence = "\n\n".join(filter(None, [example.question.context, *example.targets]))
+    return Check(example.question.input, claims, evidence or None)

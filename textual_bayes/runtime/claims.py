@@ -1,0 +1,148 @@
+"""Splitting, scoring and filtering the claims of a long answer."""
+
+import secrets
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from textual_bayes.ensemble.attempts import Claim
+from textual_bayes.ensemble.normalise import normalise
+from textual_bayes.ensemble.systems import Run
+from textual_bayes.errors import Conflict, InvalidInput
+from textual_bayes.factuality.calibrating import calibrate_claims
+from textual_bayes.factuality.judges import merge_claims
+from textual_bayes.factuality.scoring import ScoredAnswer
+from textual_bayes.keys import Key
+from textual_bayes.metrics import PREDICTIONS
+from textual_bayes.models import Models
+from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.caps import payer_accounts
+from textual_bayes.runtime.cautions import model_cautions
+from textual_bayes.runtime.metering import Meter
+from textual_bayes.schemas.claims import CalibrateClaimsRequest, ClaimsRequest, Filtered, ScoredClaims, Split
+from textual_bayes.storage import Storage
+from textual_bayes.storage.records import Payer, StoredJob
+from textual_bayes.task import Example
+
+
+@dataclass
+class FactChecker:
+    """Serves one request."""
+
+    request: ClaimsRequest
+    storage: Storage
+    models: Models
+    payer: Payer | None = None
+
+    @cached_property
+    def job(self) -> StoredJob:
+        return _giving_long_answers(self.storage.jobs.get_succeeded(self.request.job, "answer"))
+
+    @cached_property
+    def _assembly(self) -> Assembly:
+        return Assembly(
+            self.job.config, self.models, Meter(self.storage.spending, payer_accounts(self.payer))
+        )
+
+    @cached_property
+    def _key(self) -> Key:
+        seed = self.request.seed
+        return Key(("claims", secrets.randbits(63) if seed is None else seed, self.request.question.text))
+
+    def split(self, answer: str) -> Split:
+        claims = self._assembly.claim_scorer().split(self._key, self.request.question, answer)
+        return Split(claims=claims, **self._common([]))
+
+    def score(self, judge: bool, references: list[str]) -> ScoredClaims:
+        scored, example = self._score(), Example(1, self.request.question, tuple(references))
+        return ScoredClaims(
+            input=self.request.input,
+            answer=scored.text,
+            claims=self._assembly.claim_scorer().label(self._key, example, scored.claims)
+            if judge
+            else scored.claims,
+            labelled_by="judge" if judge else None,
+            **self._common(self._cautions(scored)),
+        )
+
+    def filter(self, rewrite: bool) -> Filtered:
+        job, scored = self.job, self._score()
+        calibration = job.calibration or calibrate_claims(
+            [], job.config.voting.rule, job.config.calibration.guarantee
+        )
+        assert calibration.guarantee is not None
+        threshold, warnings = calibration.threshold, self._cautions(scored)
+        kept = [claim for claim in scored.claims if threshold is not None and claim.score > threshold]
+        texts = [claim.text for claim in kept]
+        prose = self._merge(texts) if rewrite and kept else None
+        if threshold is None:
+            warnings.append(calibration.summary)
+        if rewrite and kept and prose is None:
+            warnings.append("the judge did not rewrite the answer, so it is the kept claims as they are")
+        PREDICTIONS.labels("answered" if kept else "abstained").inc()
+        return Filtered(
+            answer=prose or " ".join(texts) or None,
+            abstain=not kept,
+            original=scored.text,
+            kept=kept,
+            dropped=[claim for claim in scored.claims if claim not in kept],
+            threshold=threshold,
+            guarantee=calibration.guarantee,
+            statement=str(calibration.guarantee),
+            **self._common(warnings),
+        )
+
+    def _score(self) -> ScoredAnswer:
+        config, question = self.job.config, self.request.question
+        ensemble = self.storage.steps.ensemble(self.job.id, config.sampler, config.draws)
+        runs = [Run(self._key.fold(index), prompts, question) for index, prompts in enumerate(ensemble)]
+        return self._assembly.claim_scorer().score(self._key, question, runs, self.request.answer)
+
+    def _merge(self, claims: list[str]) -> str | None:
+        return merge_claims(
+            self._assembly.claim_scorer().splitter, self._key.fold("merge"), self.request.input, claims
+        )
+
+    def _cautions(self, scored: ScoredAnswer) -> list[str]:
+        unread = (
+            f"the judge's verdicts on {scored.unreadable} alternatives could not be read, and gave no support"
+        )
+        return [*([unread] if scored.unreadable else []), *model_cautions(self.job, self._assembly)]
+
+    def _common(self, warnings: list[str]) -> dict[str, Any]:
+        meter = self._assembly.meter
+        return {
+            "job": self.job.id,
+            "usage": meter.take(),
+            "parameters": meter.parameters,
+            "warnings": warnings,
+        }
+
+
+def calibrate_from_labels(job: StoredJob, request: CalibrateClaimsRequest, storage: Storage) -> str:
+    """Store a calibration from claims that are already scored and labelled, and return its id."""
+    rule = _giving_long_answers(job).config.voting.rule
+    for index, answer in enumerate(request.answers):
+        if any(abs(claim.score) > rule.samples for claim in answer.claims):
+            raise InvalidInput(
+                f"answers[{index}] has a score beyond ±{rule.samples}, so this job did not give it: "
+                "a threshold holds only for the scores of its own job"
+            )
+    seen = {normalise(example.question.input) for example in storage.jobs.examples(job.id)}
+    answers = [
+        [Claim(claim.text, claim.score, claim.correct) for claim in answer.claims]
+        for answer in request.answers
+        if normalise(answer.input or "") not in seen
+    ]
+    given = request.model_dump(include={"alpha", "required_fraction"}, exclude_none=True)
+    guarantee = replace(job.calibration_options.guarantee, **given, labelled_by=request.labelled_by)
+    result = calibrate_claims(answers, rule, guarantee, job.calibration.models if job.calibration else ())
+    left_out = len(request.answers) - len(answers)
+    warnings = [f"left out {left_out:,} answers to inputs that the chains saw"] if left_out else []
+    return storage.calibrations.add(job, result, request.promote, warnings)
+
+
+def _giving_long_answers(job: StoredJob) -> StoredJob:
+    if not job.config.is_long:
+        raise Conflict(f'job {job.id} gives short answers: use /predict, or fit with the objective "claims"')
+    return job

@@ -1,0 +1,131 @@
+"""From a request for an evaluation to the study that is stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from textual_bayes.errors import InvalidInput
+from textual_bayes.evaluation.report import Method
+from textual_bayes.evaluation.trials import Trial, plan_trials
+from textual_bayes.keys import Key
+from textual_bayes.models import Models
+from textual_bayes.runtime import rows
+from textual_bayes.runtime.caps import check_models
+from textual_bayes.runtime.estimation import estimate_study
+from textual_bayes.runtime.recalibration import leak_warnings, study_config
+from textual_bayes.runtime.submission import digest
+from textual_bayes.schemas.examples import to_examples
+from textual_bayes.schemas.options import VotingOptions
+from textual_bayes.schemas.studies import EvaluationOptions, EvaluationRequest
+from textual_bayes.storage import Storage
+from textual_bayes.storage.drafts import Draft
+from textual_bayes.storage.records import Payer, StoredJob
+from textual_bayes.task import Example
+
+REWRITING: frozenset[Method] = frozenset({"textgrad", "rewrites"})
+LONG_METHODS: tuple[Method, ...] = ("posterior", "fixed")
+
+
+def draft_evaluation(
+    request: EvaluationRequest,
+    storage: Storage,
+    models: Models,
+    payer: Payer | None,
+    idempotency_key: str | None,
+) -> Draft:
+    job = storage.jobs.get_succeeded(request.job, "be evaluated")
+    _check_fields(request, job)
+    training, test = storage.jobs.examples(job.id), to_examples(request.examples, job.config.task)
+    given = to_examples(request.calibration_examples, job.config.task, "calibration_examples", len(test) + 1)
+    calibration = rows.unseen(given, [*training, *test])
+    warnings = leak_warnings(job, storage, len(given) - len(calibration))
+    if given and len(calibration) < rows.fewest_rows(job.config):
+        raise InvalidInput(
+            "; ".join([f"calibration_examples: {rows.lacking(job.config, len(calibration))}", *warnings])
+        )
+
+    methods, samples = _methods(request, job, bool(training)), request.samples or job.config.voting.samples
+    options = EvaluationOptions(
+        **request.model_dump(include=set(EvaluationOptions.model_fields))
+        | {
+            "methods": methods,
+            "samples": samples,
+            "unanswerable": request.unanswerable and not job.config.is_long,
+        }
+    )
+    target = request.model_dump(include={"max_error"}, exclude_none=True)
+    config = study_config(
+        job, request.budget, target, voting=VotingOptions(samples=samples, early_stop=False)
+    )
+    check_models(models, config, payer)
+    trials = evaluation_trials(options, test, calibration)
+    if not any(trial.variant == "test" for trial in trials):
+        raise InvalidInput("examples: every row is unanswerable, so there is nothing to tell them from")
+    rewrites = config.sampler.schedule.length if REWRITING.intersection(methods) else 0
+    return Draft(
+        config,
+        [*test, *calibration],
+        {example.row for example in calibration},
+        questions=len(trials) * len(methods),
+        estimate=estimate_study(config, trials, models, methods, rewrites, served=job.config.voting),
+        payer=payer,
+        idempotency_key=idempotency_key,
+        request_digest=idempotency_key and digest(request),
+        kind="evaluation",
+        owner=job.id,
+        plan=job.plan,
+        calibration_id=job.calibration_id,
+        options=options,
+        rewrites=rewrites,
+        warnings=[*warnings, *_caveats(job, storage, methods, training, test)],
+    )
+
+
+def evaluation_trials(
+    options: EvaluationOptions, test: Sequence[Example], calibration: Sequence[Example]
+) -> list[Trial]:
+    return plan_trials(Key((options.seed, "contexts")), test, calibration, options.unanswerable)
+
+
+def _check_fields(request: EvaluationRequest, job: StoredJob) -> None:
+    if request.baseline_prompt and job.config.pipeline:
+        raise InvalidInput("baseline_prompt: a pipeline's baselines start from its stages' initial prompts")
+    if job.config.is_long and (request.calibration_examples or request.max_error):
+        raise InvalidInput("long answers are split at random, and take no calibration_examples or max_error")
+
+
+def _methods(request: EvaluationRequest, job: StoredJob, has_training: bool) -> list[Method]:
+    needs: dict[Method, str] = {} if has_training else dict.fromkeys(REWRITING, "training examples")
+    if job.config.objective == "prior":
+        needs["best"] = "training examples"
+    if not (job.calibration and job.calibration.curve):
+        needs["served"] = "a calibrated confidence"
+    if job.config.is_long:
+        needs["paraphrase"] = "short answers"
+    if impossible := sorted(needs.keys() & set(request.methods or ())):
+        raise InvalidInput(f"methods: {impossible[0]} needs {needs[impossible[0]]}, which job {job.id} lacks")
+    usual = (
+        LONG_METHODS if job.config.is_long else [method for method in get_args(Method) if method != "fixed"]
+    )
+    return [
+        method for method in get_args(Method) if method in (request.methods or usual) and method not in needs
+    ]
+
+
+def _caveats(
+    job: StoredJob,
+    storage: Storage,
+    methods: Sequence[Method],
+    training: Sequence[Example],
+    test: Sequence[Example],
+) -> Iterator[str]:
+    config, sampler = job.config, job.config.sampler
+    if seen := rows.count_seen(test, training):
+        yield f"the chains were fitted on {seen:,} of these rows, which flatters the posterior"
+    if "served" in methods and (seen := rows.count_seen(test, rows.current_rows(job, storage))):
+        yield f"the job was calibrated on {seen:,} of these rows, which flatters `served`"
+    if copies := len(test) - len(rows.unseen(test, [])):
+        yield f"{copies:,} rows repeat a question, so the intervals are too narrow"
+    if "best" in methods and (sampler.likelihood != "direct" or sampler.batch_size or len(config.stages) > 1):
+        yield "`best` is picked by a noisy likelihood, so it may only be the luckiest prompt"
+    if "cot" in methods and config.answer_model.is_local and sampler.likelihood != "reasoned":
+        yield "the local model reasons only under the `reasoned` likelihood, so here `cot` answers at once"

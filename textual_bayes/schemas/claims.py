@@ -1,0 +1,95 @@
+"""The bodies of the routes for long answers."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from textual_bayes.ensemble.attempts import Claim
+from textual_bayes.ensemble.calibration import Guarantee, Labeller
+from textual_bayes.factuality.judges import MOST_CLAIMS
+from textual_bayes.schemas.examples import QuestionSpec, Targets
+from textual_bayes.schemas.options import Fraction, Probability, Seed
+from textual_bayes.schemas.replies import Reply
+from textual_bayes.schemas.requests import Reference
+from textual_bayes.usage import Usage
+from textual_bayes.validation import FilledText, StrictModel, Text
+
+MOST_LABELLED = 2000
+
+LongAnswer = Annotated[FilledText, Field(max_length=100_000)]
+
+
+class ClaimsRequest(QuestionSpec):
+    job: Reference
+    answer: LongAnswer | None = None
+    """One that the caller already has. Otherwise the job writes one."""
+    seed: Seed | None = None
+
+
+class SplitRequest(ClaimsRequest):
+    answer: LongAnswer
+
+
+class ScoreClaimsRequest(ClaimsRequest):
+    judge: bool = False
+    """Also have the judge label each claim."""
+    target: Targets | None = None
+    """Reference texts, which only the judge sees."""
+
+
+class FilterRequest(ClaimsRequest):
+    rewrite: bool = False
+    """Have the judge write the kept claims as prose. The guarantee covers the claims, not its wording."""
+
+
+class ClaimsReply(Reply):
+    job: str
+    usage: dict[str, Usage]
+    parameters: dict[str, dict[str, Any]]
+    warnings: list[str]
+
+
+class Split(ClaimsReply):
+    claims: list[str]
+
+
+class ScoredClaims(ClaimsReply):
+    input: str
+    answer: str
+    claims: list[Claim]
+    labelled_by: Literal["judge"] | None
+
+
+class Filtered(ClaimsReply):
+    answer: str | None
+    """Made of the kept claims. Null if none is kept."""
+    abstain: bool
+    original: str
+    kept: list[Claim]
+    dropped: list[Claim]
+    threshold: float | None
+    """The score that a kept claim exceeds. Null if the job has too few labelled answers to keep any."""
+    guarantee: Guarantee
+    statement: str
+    """The guarantee in words."""
+
+
+class LabelledClaim(StrictModel):
+    text: Annotated[Text, Field(max_length=100_000)] = ""
+    score: float
+    correct: bool
+
+
+class LabelledAnswer(StrictModel):
+    input: Annotated[Text, Field(max_length=1_000_000)] | None = None
+    """If given, an input that the chains saw is left out."""
+    claims: Annotated[list[LabelledClaim], Field(max_length=MOST_CLAIMS, fail_fast=True)]
+
+
+class CalibrateClaimsRequest(StrictModel):
+    answers: Annotated[list[LabelledAnswer], Field(min_length=1, max_length=MOST_LABELLED, fail_fast=True)]
+    labelled_by: Labeller = "user"
+    alpha: Probability | None = None
+    """The current one, unless given; and so is `required_fraction`."""
+    required_fraction: Fraction | None = None
+    promote: bool = True

@@ -1,0 +1,27 @@
+"""Reading what ensembles have answered in calibrations and evaluations."""
+
+from sqlalchemy import select
+
+from textual_bayes.evaluation.trials import Answer
+from textual_bayes.schemas.replies import Page
+from textual_bayes.storage.database import Database
+from textual_bayes.storage.tables import answers
+
+
+class AnswerStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def page(self, job_id: str, limit: int | None = None, cursor: int = -1) -> Page[Answer]:
+        query = select(answers).where(answers.c.job_id == job_id, answers.c.place > cursor)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(answers.c.place).limit(limit and limit + 1)).all()
+        after = str(rows[limit - 1].place) if limit and len(rows) > limit else None
+        return Page[Answer](items=[row.answer for row in rows[:limit]], next=after)
+
+    def missing(self, job_id: str, places: range) -> list[int]:
+        query = select(answers.c.place).where(
+            answers.c.job_id == job_id, answers.c.place.between(places.start, places.stop - 1)
+        )
+        with self._database.reading() as connection:
+            return sorted(set(places).difference(connection.scalars(query)))
