@@ -64,8 +64,9 @@ def test_a_score_needs_no_targets_and_sees_the_whole_answer_and_row():
 
     rows = [{"input": "q1", "context": "c", "weight": 7}]
     with make(writes, rows, score=score, initial_prompts={"rules": "Held"}) as sampler:
-        sampler.run()
+        answer = sampler.run().predict("q2", context="c").answer
 
+    assert answer.split("\n")[::2] == ["c", "Held"]
     assert seen == {("c", "Held", 7)}
     assert {step.record.name for step in sampler.steps} == set(CONSTRAINTS)
 

@@ -12,7 +12,7 @@ from textual_bayes.ensemble.calibration import FEWEST_ROWS, Calibration
 from textual_bayes.ensemble.functions import FunctionGrader, FunctionSystem, ScoreFunction, SystemFunction
 from textual_bayes.ensemble.pipeline import Pipeline
 from textual_bayes.ensemble.polling import Poll
-from textual_bayes.ensemble.systems import Run, System
+from textual_bayes.ensemble.systems import Reply, Run, System
 from textual_bayes.ensemble.voting import spread
 from textual_bayes.errors import Conflict, InvalidInput
 from textual_bayes.keys import Key
@@ -33,6 +33,7 @@ from textual_bayes.schemas.predictions import Prediction
 from textual_bayes.schemas.replies import Sample, Step
 from textual_bayes.schemas.requests import JobSpec
 from textual_bayes.settings import load_settings
+from textual_bayes.stages import Stage
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import Plan
 from textual_bayes.task import Example, Question, Task
@@ -135,7 +136,11 @@ class Sampler:
         poll, rule = self._poll(Key((secrets.randbits(63),)), question), self._config.voting.rule
         lacking = self._config.calibration.bound and self.calibration.threshold is None
         warnings = [self.calibration.summary] if lacking else []
-        return to_prediction("", poll, rule, self.calibration, self._assembly.meter, warnings)
+        prediction = to_prediction("", poll, rule, self.calibration, self._assembly.meter, warnings)
+        if self._grader and prediction.answer is not None:
+            # A score judges the whole text, so the confidence is of that.
+            prediction.answer = _reply_of(poll, prediction.answer).text
+        return prediction
 
     def close(self) -> None:
         self._owned.close()
@@ -171,7 +176,7 @@ class Sampler:
         attempt = poll.attempt
         if self._grader is None or attempt.answer is None:
             return replace(attempt, correct=self._assembly.pollster().grade(key, attempt.answer, example))
-        reply = next(reply for reply in poll.replies if reply.answer == attempt.answer)
+        reply = _reply_of(poll, attempt.answer)
         return replace(attempt, correct=self._grader.grade(reply, example) >= RIGHT_SCORE)
 
     def _poll(self, key: Key, question: Question) -> Poll:
@@ -196,9 +201,8 @@ class _FunctionAssembly(Assembly):
     def task(self) -> Task:
         return Task(self.config.task.answer_type, self.config.task.choices)
 
-    @property
-    def surrogate_reads_rows(self) -> bool:
-        return False
+    def stages_read_locally(self) -> list[Stage]:
+        return []
 
     def system(self) -> System:
         return FunctionSystem(self.task, self.function, self.threads)
@@ -208,6 +212,10 @@ class _FunctionAssembly(Assembly):
 
     def grader(self) -> Grader | None:
         return self.function_grader
+
+
+def _reply_of(poll: Poll, answer: str) -> Reply:
+    return next(reply for reply in poll.replies if reply.answer == answer)
 
 
 def _stages(constraints: Mapping[str, str], initial: Mapping[str, str]) -> list[dict[str, Any]]:

@@ -1,22 +1,16 @@
 """Running each part through the API, and saving its raw answers. A part that was interrupted goes on."""
 
 import json
-import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import asdict
 
 from benchmarks.confidence import tasks
-from textual_bayes import Client
-from textual_bayes.api.app import create_app
-from textual_bayes.service import open_backend, working
-from textual_bayes.settings import Settings
+from benchmarks.serving import finish, service
 from textual_bayes.surrogate import service as surrogate_service
 from textual_bayes.web.server import listen, serving
 
 SAMPLES = 4
 METHODS = ["posterior", "cot", "paraphrase", "system_message", "textgrad", "best"]
-CONCURRENCY = 10
-"""Enough to fill the engine's passes. More only adds to what each pass attends to."""
 
 ANSWERING_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LIKELIHOODS = ("direct", "graded")
@@ -24,13 +18,13 @@ LIKELIHOODS = ("direct", "graded")
 
 def compare_with_baselines(task, data, runs):
     test = task.rows(data, "test")
-    with _service(runs / task.name, surrogate_model=task.model) as client:
+    with service(runs / task.name, surrogate_model=task.model) as (client, _):
         job = client.fit(
             **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
         )
         _evaluate(
             client,
-            _finish(client, job),
+            finish(client, job),
             runs / f"{task.name}.json",
             examples=test[200:],
             calibration_examples=test[:200],
@@ -47,9 +41,7 @@ def compare_likelihoods(data, runs):
     with (
         closing(load_engine(ANSWERING_MODEL)) as engine,
         serving(surrogate_service.create_app(engine), listen("127.0.0.1", 0)) as url,
-        _service(
-            runs / "hosted", providers={"larger": {"base_url": f"{url}/v1", "timeout_seconds": 900}}
-        ) as client,
+        service(runs / "hosted", providers={"larger": _provider(url)}) as (client, _),
     ):
         for likelihood in LIKELIHOODS:
             job = client.fit(
@@ -59,7 +51,7 @@ def compare_likelihoods(data, runs):
             )
             _evaluate(
                 client,
-                _finish(client, job),
+                finish(client, job),
                 runs / f"hosted-{likelihood}.json",
                 examples=task.rows(data, "test")[200:300],
                 methods=["posterior"],
@@ -67,28 +59,12 @@ def compare_likelihoods(data, runs):
             )
 
 
-@contextmanager
-def _service(home, **settings):
-    with (
-        open_backend(Settings(home=home, slice_seconds=600, **settings)) as backend,
-        working(backend, CONCURRENCY),
-        serving(create_app(backend), listen("127.0.0.1", 0)) as url,
-        Client(url) as client,
-    ):
-        yield client
-
-
-def _finish(client, started):
-    if started.status not in ("succeeded", "queued", "running"):
-        client.resume(started)
-    ended = client.wait(started, on_progress=lambda _: time.sleep(3))  # Polling costs the cores too.
-    if ended.status != "succeeded":
-        raise RuntimeError(f"{ended.id} ended as {ended.status}: {ended.error}")
-    return ended
+def _provider(url):
+    return {"base_url": f"{url}/v1", "timeout_seconds": 900}
 
 
 def _evaluate(client, job, path, **request):
-    evaluation = _finish(client, client.evaluate(job.id, **request, idempotency_key=f"evaluate {path.stem}"))
+    evaluation = finish(client, client.evaluate(job.id, **request, idempotency_key=f"evaluate {path.stem}"))
     saved = {
         "job": job.model_dump(mode="json"),
         "prompts": evaluation.prompts,

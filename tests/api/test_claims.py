@@ -59,14 +59,16 @@ def test_the_judge_goes_by_the_context_and_references_where_there_are_any(servic
 
 
 def test_from_labelled_claims_to_filtered_answers_that_keep_the_promise(service, job):
-    run = service.client.calibrate_claims(job.id, labelled(service, subjects(39) + subjects(2, 0)), alpha=0.1)
+    run = service.client.calibrate_claims(
+        job.id, labelled(service, subjects(39) + subjects(1) + subjects(1, 0)), alpha=0.1, labelled_by="user"
+    )
 
     filtered = [service.client.filter_claims("lives", row["input"], seed=0) for row in subjects(60, 500)]
 
     assert (run.current, run.calibration.rows, run.warnings) == (
         True,
         39,
-        ["left out 2 answers to inputs that the chains saw"],
+        ["left out 2 calibration rows that repeat another, or that the chains saw"],
     )
     assert sum(all(is_true(claim.text) for claim in each.kept) for each in filtered) / 60 >= 0.85
     assert sum(len(each.kept) for each in filtered) > 60
@@ -103,7 +105,9 @@ def test_a_job_calibrates_itself_with_its_judge_and_says_so(service):
 
 def test_fifteen_answers_at_five_percent_remove_every_claim(service, job):
     uncalibrated = service.client.filter_claims("lives", "q500")
-    service.client.calibrate_claims(job.id, [{"claims": [{"score": 5, "correct": True}]}] * 15, alpha=0.05)
+    service.client.calibrate_claims(
+        job.id, [{"claims": [{"score": 5, "correct": True}]}] * 15, alpha=0.05, labelled_by="user"
+    )
 
     filtered = service.client.filter_claims("lives", "q500")
 
@@ -117,8 +121,11 @@ def test_an_unreadable_judge_gives_no_support_and_no_label_of_correct(service, j
 
     scored = service.client.score_claims("lives", "q1", answer="q1 fact 1.", judge=True)
 
-    assert [(claim.score, claim.correct) for claim in scored.claims] == [(0, False)]
-    assert "5 alternatives could not be read" in scored.warnings[0]
+    assert [(claim.score, claim.correct) for claim in scored.claims] == [(0, None)]
+    assert "could not be read, and gave no support" in scored.warnings[0]
+    run = service.client.wait(service.client.recalibrate(job.id, subjects(9)))
+    assert (run.calibration.accuracy, run.calibration.coverage) == (0, 0)
+    assert "could not be read, and count as wrong" in run.calibration.summary
 
 
 def test_an_evaluation_compares_sampled_prompts_with_one_fixed_prompt(service, job):
@@ -144,7 +151,9 @@ def test_long_and_short_answers_are_not_confused(service, job):
     with pytest.raises(Conflict, match="gives short answers"):
         service.client.split_claims(short.id, "q1", "Yes.")
     with pytest.raises(InvalidInput, match=r"answers\[0\] has a score beyond ±5"):
-        service.client.calibrate_claims(job.id, [{"claims": [{"score": 9, "correct": True}]}])
+        service.client.calibrate_claims(
+            job.id, [{"claims": [{"score": 9, "correct": True}]}], labelled_by="user"
+        )
     for change, message in [
         ({"choices": ["a", "b"]}, "without choices"),
         ({"calibration": {"max_error": 0.1}}, "give calibration.alpha"),
@@ -153,3 +162,16 @@ def test_long_and_short_answers_are_not_confused(service, job):
     ]:
         with pytest.raises(InvalidInput, match=message):
             service.client.fit(**biographer.job(**change))
+
+
+def test_a_users_labels_are_never_silently_replaced_by_the_judges(service, job):
+    answers = [{"input": "q0", "context": f"Passage {n}", "model": "old", "claims": []} for n in range(9)]
+    run = service.client.calibrate_claims(job.id, answers, labelled_by="user")
+
+    longer = service.client.wait(service.client.extend(job.id, 1))
+
+    assert (run.calibration.rows, run.calibration.models) == (9, ("old",))
+    assert (service.client.job("lives").id, "your labels" in longer.estimate.warnings[0]) == (job.id, True)
+    with pytest.raises(InvalidInput, match="from your labels"):
+        service.client.recalibrate(job.id, alpha=0.5)
+    assert "the same source" in service.client.filter_claims("lives", "q1", answer="q1 fact 1.").warnings[0]

@@ -154,3 +154,17 @@ def test_a_job_has_one_prompt_or_a_pipeline_with_something_to_sample(service):
 )
 def test_other_braces_are_text(template, text):
     assert Stage("s", template).render({"input": r"{draft} \1", "draft": "wrong"}) == text
+
+
+def test_a_stage_that_nothing_reads_is_warned_of(service):
+    body = pipelines.job()
+    del body["pipeline"][1]["input"]
+
+    assert "'draft' is paid for" in service.client.estimate(**body).warnings[0]
+
+
+def test_a_row_that_is_too_long_for_an_earlier_local_stage_is_found_before_any_call(service, chat):
+    body = pipelines.job() | {"examples": [{"input": "q0", "context": "word " * 5000, "target": "yes"}]}
+    body["pipeline"][0]["model"] = "local"
+
+    assert ("(row 1) does not fit" in service.run(body).error, chat.requests) == (True, [])

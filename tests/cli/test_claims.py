@@ -11,7 +11,7 @@ from textual_bayes.files.cells import as_text, from_text
 from textual_bayes.files.claims import read_labelled_claims
 
 BIOGRAPHIES = Path(__file__).parents[2] / "examples" / "paper" / "biographies.json"
-SHEET = "answer_number,input,claim,score,correct,labelled_by\n"
+SHEET = "answer_number,input,claim,score,correct,labelled_by,job\n"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_export_label_calibrate_filter_and_plot(run, write, tmp_path):
 
 def read(tmp_path, rows):
     (tmp_path / "sheet.csv").write_text(SHEET + rows)
-    return read_labelled_claims(tmp_path / "sheet.csv")
+    return read_labelled_claims(tmp_path / "sheet.csv", "job_1")
 
 
 def test_a_sheet_keeps_answers_apart_and_one_label_of_the_judges_marks_it(tmp_path):
@@ -69,6 +69,7 @@ def test_a_sheet_keeps_answers_apart_and_one_label_of_the_judges_marks_it(tmp_pa
     [
         ("1,a,x,nan,yes,\n", "line 2: the score"),
         (",a,x,1,yes,\n", "answer_number is empty"),
+        ("1,a,x,1,yes,,job_2\n", "another job"),
         ("", "holds no claims"),
     ],
 )

@@ -21,7 +21,9 @@ SENTENCES = ["Dr. Ito was born in 1950.", "She lives in St. Ives!", "她是医�
     ],
 )
 def test_splitting(reply, claims):
-    assert split_claims(Says(reply), Key(), [("Who?", ANSWER), ("Who?", " ")]) == [claims, []]
+    split, empty = split_claims(Says(reply), Key(), [("Who?", ANSWER), ("Who?", " ")])
+
+    assert (split.claims, split.is_rough, empty.claims) == (claims, claims == SENTENCES, [])
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,8 @@ def test_splitting(reply, claims):
         ("1. supported\n2. supported by nothing", None),
         ("1. supported\n2. supported\n3. supported", None),
         ("1. supported\n1. contradicted\n2. supported", None),
+        ("1. Supported: No\n2. Supported: No", None),
+        ("1. supported (not really)\n2. Supported - false", None),
         ("Both are supported.", None),
     ],
 )

@@ -7,6 +7,7 @@ import typer
 
 from textual_bayes.cli import flags
 from textual_bayes.cli.flags import given
+from textual_bayes.errors import InvalidInput, ModelError
 
 app = typer.Typer(help="Filter long answers claim by claim.", no_args_is_help=True)
 
@@ -72,14 +73,21 @@ def export(
     from textual_bayes.files.columns import Columns
     from textual_bayes.files.documents import creating
     from textual_bayes.files.examples import read_examples
+    from textual_bayes.schemas.claims import MOST_LABELLED
 
     rows = read_examples(file, Columns(input_column, context_column, target_column, targets="optional"))
+    if len(rows) > MOST_LABELLED:
+        raise InvalidInput(f"{file.name}: a calibration takes at most {MOST_LABELLED:,} answers")
     with connect(url) as connection:
         job_id = connection.client.job(job).id  # A name could move half-way.
         with creating(output, encoding="utf-8-sig") as sheet:
             writer = SheetWriter(sheet)
             for number, row in enumerate(rows, start=1):
-                writer.add(scored := connection.client.score_claims(job_id, **row, judge=judge))
+                try:
+                    writer.add(scored := connection.client.score_claims(job_id, **row, judge=judge))
+                except (InvalidInput, ModelError) as error:  # The other rows are still worth having.
+                    display.warn([f"row {number} is left out: {error}"])
+                    continue
                 display.warn(f"row {number}: {warning}" for warning in scored.warnings)
                 display.say(f"Answered {number:,} of {len(rows):,}", display.err)
     display.say(f"Put yes or no under 'correct', then: textual-bayes claims calibrate {job_id} {output}")
@@ -101,7 +109,7 @@ def calibrate(
     from textual_bayes.cli.connection import connect
     from textual_bayes.files.claims import read_labelled_claims
 
-    sheet, target = read_labelled_claims(file), given(alpha=alpha, required_fraction=required_fraction)
+    sheet, target = read_labelled_claims(file, job), given(alpha=alpha, required_fraction=required_fraction)
     with connect(url) as connection:
         run = connection.client.calibrate_claims(job, sheet.answers, labelled_by=sheet.labelled_by, **target)
     (display.print_json if as_json else reports.print_calibration)(run)

@@ -111,11 +111,14 @@ def extend(
     as_json: flags.Json = False,
 ) -> None:
     """Make a new job that takes a succeeded job's chains further."""
+    from textual_bayes.cli import display
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import follow, report
 
     with connect(url) as connection, connection.working():
-        report(connection, follow(connection, connection.client.extend(job, steps)), as_json)
+        started = connection.client.extend(job, steps)
+        display.warn(started.estimate.warnings if started.estimate else ())
+        report(connection, follow(connection, started), as_json)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from textual_bayes import errors
 from textual_bayes.client.http import Api
+from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.schemas.claims import Filtered, ScoredClaims, Split
 from textual_bayes.schemas.predictions import MOST_INPUTS, Batch, Failure, Feedback, LiveReport, Prediction
@@ -131,9 +132,11 @@ class Client:
         """A long answer with only the claims that pass the job's threshold."""
         return self._api.ask(Filtered, "POST", "/claims/filter", {"job": job, "input": input, **fields})
 
-    def calibrate_claims(self, job_id: str, answers: Rows, **fields: Any) -> CalibrationRun:
+    def calibrate_claims(
+        self, job_id: str, answers: Rows, *, labelled_by: Labeller, **fields: Any
+    ) -> CalibrationRun:
         """Set the threshold from answers whose `claims` each have a `score` and a label, `correct`."""
-        body = {"answers": list(map(dict, answers)), **fields}
+        body = {"answers": list(map(dict, answers)), "labelled_by": labelled_by, **fields}
         return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/claims/calibrate", body)
 
     def recalibrate(self, job_id: str, examples: Rows = (), **fields: Any) -> CalibrationRun:

@@ -25,6 +25,8 @@ class Attempt:
     ungrouped: bool = False
     claims: tuple[Claim, ...] = ()
     """Of a long answer, labelled by the judge."""
+    troubles: tuple[str, ...] = ()
+    """What that judge failed to do."""
     error: str | None = None
     """Why the model refused this row."""
     model: str | None = None

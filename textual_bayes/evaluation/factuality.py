@@ -8,7 +8,8 @@ from textual_bayes.evaluation.metrics import Floats
 from textual_bayes.evaluation.report import FactualityPoint, Figure, Method, Report
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.factuality.calibrating import pairs
-from textual_bayes.factuality.conformal import Scored, conformity, is_factual, quantile
+from textual_bayes.factuality.conformal import Scored, answers_needed, conformity, is_factual, quantile
+from textual_bayes.factuality.scoring import describe_troubles
 from textual_bayes.keys import Key
 
 ALPHAS = tuple(round(0.05 * step, 2) for step in range(1, 11))
@@ -25,6 +26,12 @@ def score_claims(key: Key, answers: Sequence[Answer], required_fraction: float) 
         correct = sum(bool(claim.correct) for claim in claims)
         notes.append(
             f"{method}: {len(own):,} answers made {len(claims):,} claims, and {correct:,} are correct."
+        )
+        notes += [f"{method}: {note}" for note in describe_troubles(own)]
+    half = min(map(len, served.values())) // 2
+    if beyond := [alpha for alpha in ALPHAS if answers_needed(alpha) > half]:
+        notes.append(
+            f"Half of these rows is too few for a target from {1 - beyond[-1]:.2f} up: all is removed."
         )
     curves = {
         method: factuality_curve([pairs(answer.claims) for answer in own], required_fraction, key.seed)

@@ -25,7 +25,8 @@ _SCORES = {"supported": 1.0, "unknown": 0.0, "contradicted": -1.0}
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,3}[.)])\s+(\S.*?)\s*$", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[a-zà-ÿа-я\d)\"'”]{3}[.!?])\s+|(?<=[。！？])|\n+")
 _VERDICT = re.compile(
-    r"^[\s*_#>-]*(?:claim )?(\d{1,3})[\s*_.:)–-]+(supported|unknown|contradicted)[*_]*\s*(?:$|[.:(–—-])",
+    r"^[\s*_#>-]*(?:claim )?(\d{1,3})[\s*_.:)–-]+"
+    r"(supported(?![^\w\n]*(?:no|not|false|partial\w*|partly)\b)|unknown|contradicted)[*_]*\s*(?:$|[.:(–—-])",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -70,15 +71,23 @@ class LocalChecker:
         return [[2 * math.exp(next(odds)["yes"]) - 1 for _ in check.claims] for check in checks]
 
 
-def split_claims(model: ChatModel, key: Key, answers: Sequence[tuple[str, str]]) -> list[list[str]]:
-    """For each (question, answer), the judge's claims; or its sentences, where the judge cannot be read."""
+@dataclass(frozen=True)
+class SplitAnswer:
+    claims: list[str]
+    is_rough: bool
+    """The judge could not be read, so these are the answer's sentences; or there were too many to keep."""
+
+
+def split_claims(model: ChatModel, key: Key, answers: Sequence[tuple[str, str]]) -> list[SplitAnswer]:
+    """For each (question, answer)."""
     chats = [templates.splitting(question, answer) for question, answer in answers if answer.strip()]
-    read = iter(ask_until_read(model, key, chats, lambda _, reply: read_claims(reply)))
-    splits = [next(read) if answer.strip() else [] for _, answer in answers]
-    return [
-        list(dict.fromkeys(map(storable, sentences(answer) if claims is None else claims)))[:MOST_CLAIMS]
-        for (_, answer), claims in zip(answers, splits, strict=True)
-    ]
+    read = ask_until_read(model, key, chats, lambda _, reply: read_claims(reply))
+    return [_settle(answer, read.pop(0) if answer.strip() else []) for _, answer in answers]
+
+
+def _settle(answer: str, read: list[str] | None) -> SplitAnswer:
+    claims = list(dict.fromkeys(map(storable, sentences(answer) if read is None else read)))
+    return SplitAnswer(claims[:MOST_CLAIMS], is_rough=read is None or len(claims) > MOST_CLAIMS)
 
 
 def merge_claims(model: ChatModel, key: Key, question: str, claims: Sequence[str]) -> str | None:

@@ -6,7 +6,6 @@ from textual_bayes.chat import Chat, Message
 from textual_bayes.ensemble.templates import quote
 from textual_bayes.text import shorten
 
-EVIDENCE_CHARACTERS = 12_000
 NO_CLAIMS = "None"
 
 _SPLIT = (
@@ -31,7 +30,8 @@ def splitting(question: str, answer: str) -> Chat:
 
 def checking(question: str, claims: Sequence[str], evidence: str | None) -> Chat:
     numbered = "\n".join(f"{number}. {quote(claim)}" for number, claim in enumerate(claims, start=1))
-    text = f"Text: {quote(evidence, EVIDENCE_CHARACTERS)}\n\n" if evidence is not None else ""
+    # Never cut: a claim that the missing part supports would be labelled wrong.
+    text = f"Text: {quote(evidence, len(evidence))}\n\n" if evidence is not None else ""
     basis = "the text alone" if text else "what you know"
     request = (
         f"Question: {quote(question)}\n\n{text}Claims:\n{numbered}\n\n"
@@ -45,8 +45,7 @@ def checking_one(claim: str, evidence: str | None) -> Chat:
     """For the local model, whose odds of "yes" and "no" are read. The evidence is a shared prefix."""
     if evidence is None:
         return (Message("user", f"Is this true? Say yes or no.\n\n{claim}"),)
-    text = shorten(evidence, EVIDENCE_CHARACTERS)
-    return (Message("user", f"Text: {text}\n\nDoes the text say the following? Say yes or no.\n{claim}"),)
+    return (Message("user", f"Text: {evidence}\n\nDoes the text say the following? Say yes or no.\n{claim}"),)
 
 
 def merging(question: str, claims: Sequence[str]) -> Chat:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.cells import as_text, from_text
 from textual_bayes.files.columns import Columns
 from textual_bayes.files.examples import read_records
 from textual_bayes.schemas.claims import ScoredClaims
 
-HEADER = ("answer_number", "input", "claim", "score", "correct", "labelled_by")
+HEADER = ("answer_number", "input", "claim", "score", "correct", "labelled_by", "context", "model", "job")
 
 _LABELS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
@@ -22,7 +23,7 @@ _LABELS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", 
 class LabelledClaims:
     answers: list[dict[str, Any]]
     """As `POST /jobs/{id}/claims/calibrate` takes them."""
-    labelled_by: str
+    labelled_by: Labeller
     """`judge`, if any row is still marked so."""
 
 
@@ -43,18 +44,23 @@ class SheetWriter:
             for claim in scored.claims
         ]
         # An answer without claims still counts as an answer, so it gets an empty row.
-        self._writer.writerows((self._answers, as_text(scored.input), *row) for row in rows or [("",) * 4])
+        source = as_text(scored.context or ""), as_text(scored.model or ""), scored.job
+        self._writer.writerows(
+            (self._answers, as_text(scored.input), *row, *source) for row in rows or [("",) * 4]
+        )
         self._file.flush()
 
 
-def read_labelled_claims(path: Path) -> LabelledClaims:
-    answers: dict[tuple[str, str], dict[str, Any]] = {}
+def read_labelled_claims(path: Path, job_id: str) -> LabelledClaims:
+    answers: dict[tuple[str, ...], dict[str, Any]] = {}
     labellers = set()
     try:
         for place, cells in _rows(path):
-            # With the input in the key, sheets that were pasted together do not mix their answers.
-            question = from_text(cells["input"])
-            answer = answers.setdefault((cells["answer_number"], question), {"input": question, "claims": []})
+            if cells["job"] not in ("", job_id):
+                raise InvalidInput(f"{place}: these scores are of another job, and mean nothing for {job_id}")
+            # With the question in the key, sheets that were pasted together do not mix their answers.
+            source = {name: from_text(cells[name]) for name in ("input", "context", "model")}
+            answer = answers.setdefault((cells["answer_number"], *source.values()), source | {"claims": []})
             if cells["claim"] or cells["score"]:
                 answer["claims"].append(_claim(place, cells))
                 labellers.add(cells["labelled_by"].lower())

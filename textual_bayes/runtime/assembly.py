@@ -26,6 +26,7 @@ from textual_bayes.sampler.state import MoveName, State
 from textual_bayes.sampler.target import Target
 from textual_bayes.schemas.options import ModelSpec
 from textual_bayes.schemas.requests import JobConfig, stage_role
+from textual_bayes.stages import Stage
 from textual_bayes.storage.records import Plan
 from textual_bayes.surrogate.chat import LocalChat
 from textual_bayes.surrogate.interface import Surrogate
@@ -44,10 +45,12 @@ class Assembly:
     def task(self) -> Task:
         return self.config.task
 
-    @property
-    def surrogate_reads_rows(self) -> bool:
-        graded = self.config.sampler.likelihood == "graded" or self.config.objective == "prior"
-        return self.config.answer_model.is_local or not graded
+    def stages_read_locally(self) -> list[Stage]:
+        """Those whose messages must fit the surrogate's context."""
+        config, (*earlier, last) = self.config, self.task.stages
+        is_scored = config.sampler.likelihood != "graded" and config.objective != "prior"
+        local = [stage for stage in earlier if config.roles[stage_role(stage.name)].is_local]
+        return [*local, last] if is_scored or config.answer_model.is_local else local
 
     def surrogate(self, role: str = "surrogate") -> Surrogate:
         return MeteredSurrogate(self.models.surrogate, self.meter, role)
@@ -64,7 +67,7 @@ class Assembly:
         return Pollster(self.task, self.system(), self._judge())
 
     def claim_scorer(self) -> ClaimScorer:
-        chat, is_local = self._chat("judge"), self.config.roles["judge"].is_local
+        chat, is_local = self._chat("judge", 2 * LOCAL_REPLY_TOKENS), self.config.roles["judge"].is_local
         return ClaimScorer(
             self.system(), chat, LocalChecker(self.surrogate("judge")) if is_local else ChatChecker(chat)
         )

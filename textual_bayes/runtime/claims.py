@@ -6,23 +6,24 @@ from functools import cached_property
 from typing import Any
 
 from textual_bayes.ensemble.attempts import Claim
-from textual_bayes.ensemble.normalise import normalise
 from textual_bayes.ensemble.systems import Run
 from textual_bayes.errors import Conflict, InvalidInput
 from textual_bayes.factuality.calibrating import calibrate_claims
 from textual_bayes.factuality.judges import merge_claims
-from textual_bayes.factuality.scoring import ScoredAnswer
+from textual_bayes.factuality.scoring import ROUGH_SPLIT, ScoredAnswer
 from textual_bayes.keys import Key
 from textual_bayes.metrics import PREDICTIONS
 from textual_bayes.models import Models
+from textual_bayes.runtime import rows
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.caps import payer_accounts
 from textual_bayes.runtime.cautions import model_cautions
 from textual_bayes.runtime.metering import Meter
+from textual_bayes.runtime.recalibration import leak_warnings
 from textual_bayes.schemas.claims import CalibrateClaimsRequest, ClaimsRequest, Filtered, ScoredClaims, Split
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import Payer, StoredJob
-from textual_bayes.task import Example
+from textual_bayes.task import Example, Question
 
 
 @dataclass
@@ -50,13 +51,15 @@ class FactChecker:
         return Key(("claims", secrets.randbits(63) if seed is None else seed, self.request.question.text))
 
     def split(self, answer: str) -> Split:
-        claims = self._assembly.claim_scorer().split(self._key, self.request.question, answer)
-        return Split(claims=claims, **self._common([]))
+        split = self._assembly.claim_scorer().split(self._key, self.request.question, answer)
+        return Split(claims=split.claims, **self._common([ROUGH_SPLIT] * split.is_rough))
 
     def score(self, judge: bool, references: list[str]) -> ScoredClaims:
         scored, example = self._score(), Example(1, self.request.question, tuple(references))
         return ScoredClaims(
             input=self.request.input,
+            context=self.request.context,
+            model=self._assembly.answering_model(),
             answer=scored.text,
             claims=self._assembly.claim_scorer().label(self._key, example, scored.claims)
             if judge
@@ -77,6 +80,10 @@ class FactChecker:
         prose = self._merge(texts) if rewrite and kept else None
         if threshold is None:
             warnings.append(calibration.summary)
+        if self.request.answer is not None:
+            warnings.append(
+                "the guarantee covers your answer only if the calibration's came from the same source"
+            )
         if rewrite and kept and prose is None:
             warnings.append("the judge did not rewrite the answer, so it is the kept claims as they are")
         PREDICTIONS.labels("answered" if kept else "abstained").inc()
@@ -104,10 +111,7 @@ class FactChecker:
         )
 
     def _cautions(self, scored: ScoredAnswer) -> list[str]:
-        unread = (
-            f"the judge's verdicts on {scored.unreadable} alternatives could not be read, and gave no support"
-        )
-        return [*([unread] if scored.unreadable else []), *model_cautions(self.job, self._assembly)]
+        return [*scored.troubles, *model_cautions(self.job, self._assembly)]
 
     def _common(self, warnings: list[str]) -> dict[str, Any]:
         meter = self._assembly.meter
@@ -128,17 +132,24 @@ def calibrate_from_labels(job: StoredJob, request: CalibrateClaimsRequest, stora
                 f"answers[{index}] has a score beyond ±{rule.samples}, so this job did not give it: "
                 "a threshold holds only for the scores of its own job"
             )
-    seen = {normalise(example.question.input) for example in storage.jobs.examples(job.id)}
-    answers = [
-        [Claim(claim.text, claim.score, claim.correct) for claim in answer.claims]
-        for answer in request.answers
-        if normalise(answer.input or "") not in seen
+    named = [
+        Example(index, Question(answer.input, answer.context or None), ())
+        for index, answer in enumerate(request.answers)
+        if answer.input
     ]
+    fresh = {example.row for example in rows.unseen(named, storage.jobs.examples(job.id))}
+    usable = [answer for index, answer in enumerate(request.answers) if index in fresh or not answer.input]
+    warnings = leak_warnings(job, storage, len(request.answers) - len(usable))
+    if not usable:
+        raise InvalidInput("answers: the chains saw every one of these questions, so none can calibrate")
+
     given = request.model_dump(include={"alpha", "required_fraction"}, exclude_none=True)
-    guarantee = replace(job.calibration_options.guarantee, **given, labelled_by=request.labelled_by)
-    result = calibrate_claims(answers, rule, guarantee, job.calibration.models if job.calibration else ())
-    left_out = len(request.answers) - len(answers)
-    warnings = [f"left out {left_out:,} answers to inputs that the chains saw"] if left_out else []
+    result = calibrate_claims(
+        [[Claim(claim.text, claim.score, claim.correct) for claim in answer.claims] for answer in usable],
+        rule,
+        replace(job.calibration_options.guarantee, **given, labelled_by=request.labelled_by),
+        models=filter(None, (answer.model for answer in usable)),
+    )
     return storage.calibrations.add(job, result, request.promote, warnings)
 
 

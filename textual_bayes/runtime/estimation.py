@@ -22,7 +22,7 @@ from textual_bayes.usage import Usage
 BYTES_A_TOKEN = 4
 INSTRUCTION_TOKENS = 60
 """A prompt, with the answer format or the critic's template around it."""
-OUTPUT_TOKENS = {"answer": 150, "critic": 60, "judge": 20}
+OUTPUT_TOKENS = {"answer": 150, "critic": 60, "judge": 50}
 JUDGE_INPUT_TOKENS = 200
 
 
@@ -61,7 +61,7 @@ def _priced(config: JobConfig, calls: Mapping[str, int], rows: Sequence[Example]
     input_tokens = {
         "answer": INSTRUCTION_TOKENS + row_tokens + (len(config.stages) - 1) * OUTPUT_TOKENS["answer"] / 2,
         "critic": 2 * INSTRUCTION_TOKENS + min(config.sampler.feedback_examples, len(rows)) * quoted,
-        "judge": JUDGE_INPUT_TOKENS,
+        "judge": JUDGE_INPUT_TOKENS + config.is_long * (row_tokens + 2 * OUTPUT_TOKENS["answer"]),
     }
     usage, unpriced = {}, []
     for role, model in config.roles.items():

@@ -127,5 +127,7 @@ def _caveats(
         yield f"{copies:,} rows repeat a question, so the intervals are too narrow"
     if "best" in methods and (sampler.likelihood != "direct" or sampler.batch_size or len(config.stages) > 1):
         yield "`best` is picked by a noisy likelihood, so it may only be the luckiest prompt"
+    if config.answer_model.temperature == 0 and {"fixed", "cot", "textgrad", "best"}.intersection(methods):
+        yield "at temperature 0, one prompt gives one answer every time, which handicaps those baselines"
     if "cot" in methods and config.answer_model.is_local and sampler.likelihood != "reasoned":
         yield "the local model reasons only under the `reasoned` likelihood, so here `cot` answers at once"

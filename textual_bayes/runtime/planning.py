@@ -1,8 +1,9 @@
 """A job's first stage: pin the surrogate, check that everything fits, and settle the last defaults."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from textual_bayes.chat import Chat, Message
 from textual_bayes.errors import InvalidInput, ModelError, ModelRefused
 from textual_bayes.keys import Key
 from textual_bayes.runtime.assembly import Assembly
@@ -66,15 +67,9 @@ def _adopt(prior: Prior, text: str, place: str) -> Prompt:
 
 def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) -> None:
     """Find a row that is too long now, before money is spent. No row is ever cut to fit."""
-    if not assembly.surrogate_reads_rows:
-        return
-    config, task = assembly.config, assembly.task
-    prompts = {stage.name: stage.initial_prompt or "" if stage.fixed else "" for stage in config.stages}
     reserved = plan.max_prompt_tokens + assembly.reply_tokens(plan)
     room = plan.surrogate.max_context - reserved
-    for example in examples:
-        chat = task.chat(prompts, replace(example.question, outputs=dict.fromkeys(prompts, "")))
-        prefill = "" if config.is_long else f"{ANSWER_MARK} {max(config.choices or example.targets, key=len)}"
+    for example, chat, prefill in _readings(assembly, examples):
         # No tokenizer makes more tokens than there are bytes, so most rows need no call.
         if (
             sum(len(message.content.encode()) for message in chat) + len(prefill.encode()) + _TEMPLATE_TOKENS
@@ -90,3 +85,19 @@ def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) 
                 f"{place} is too long: it takes {result.context_tokens:,} tokens, and a prompt and reply "
                 f"up to {reserved:,}, but the context holds {plan.surrogate.max_context:,}"
             )
+
+
+def _readings(assembly: Assembly, examples: Sequence[Example]) -> Iterator[tuple[Example, Chat, str]]:
+    """What the surrogate will read of each row, without what is yet to be written."""
+    config, task, stages = assembly.config, assembly.task, assembly.stages_read_locally()
+    prompts = {stage.name: stage.initial_prompt or "" if stage.fixed else "" for stage in config.stages}
+    for example in examples:
+        question = replace(example.question, outputs=dict.fromkeys(prompts, ""))
+        for stage in stages:
+            if stage != task.stages[-1] or config.is_long:
+                yield example, task.chat(prompts, question, stage), ""
+            else:
+                longest = max(config.choices or example.targets, key=len)
+                yield example, task.chat(prompts, question), f"{ANSWER_MARK} {longest}"
+        if config.is_long and config.roles["judge"].is_local:
+            yield example, (Message("user", "\n\n".join([question.text, *example.targets])),), ""

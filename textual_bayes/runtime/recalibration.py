@@ -76,4 +76,6 @@ def _new_rows(job: StoredJob, request: RecalibrateRequest, storage: Storage) -> 
     if request.feedback:
         labelled = storage.predictions.with_targets(job.id, MOST_EXAMPLES - len(given))
         return given + [Example(row, *pair) for row, pair in enumerate(labelled, start=len(given) + 1)]
+    if not given and job.has_users_labels:
+        raise InvalidInput("this calibration is from your labels: send them to /claims/calibrate again")
     return given or rows.current_rows(job, storage)

@@ -16,11 +16,14 @@ from textual_bayes.runtime.estimation import estimate
 from textual_bayes.schemas.examples import to_examples
 from textual_bayes.schemas.posterior import Posterior
 from textual_bayes.schemas.requests import ExtendRequest, JobConfig, JobSpec
+from textual_bayes.stages import downstream
 from textual_bayes.storage import Storage
 from textual_bayes.storage.drafts import Draft
 from textual_bayes.storage.records import Payer, StoredJob
 from textual_bayes.task import Example
 from textual_bayes.validation import parse
+
+_RELABEL = "your labels are of the first job's claims: label this one's, and then promote it"
 
 
 def draft_job(
@@ -41,6 +44,8 @@ def draft_extension(
     fields = parent.config.model_dump() | request.model_dump(exclude={"steps"}, exclude_none=True)
     fields["budget"] = request.budget or parent.config.budget
     fields["calibration"] = parent.calibration_options
+    if parent.has_users_labels and "promote" not in request.model_fields_set:
+        fields["promote"] = False
     fields["sampler"]["steps"] += request.steps
     config = parse(JobConfig, fields)
     check_models(models, config, payer)
@@ -49,7 +54,8 @@ def draft_extension(
     if not {example.row for example in training}.isdisjoint(example.row for example in held_out):
         # A recalibration numbers its rows afresh.
         held_out = [replace(example, row=training[-1].row + example.row) for example in held_out]
-    return _draft(config, training, held_out, models, payer, request.steps)
+    warnings = [_RELABEL] if parent.has_users_labels else []
+    return _draft(config, training, held_out, models, payer, request.steps, warnings)
 
 
 def draft_import(posterior: Posterior, models: Models) -> Draft:
@@ -69,11 +75,18 @@ def _draft(
     models: Models,
     payer: Payer | None,
     more_steps: int | None = None,
+    warnings: Sequence[str] = (),
 ) -> Draft:
     asked = held_out if len(held_out) >= rows.fewest_rows(config) else []
     cost = estimate(config, training, asked, models, more_steps)
     if (held_out or config.calibration.bound) and (lacking := rows.lacking(config, len(held_out))):
         cost.warnings.append(lacking)
+    stages = config.task.stages
+    idle = [stage.name for stage in stages if stages[-1] not in downstream(stages, stage.name)]
+    cost.warnings += [
+        *warnings,
+        *(f"the stage {name!r} is paid for, but no answer depends on it" for name in idle),
+    ]
     return Draft(
         config,
         [*training, *held_out],

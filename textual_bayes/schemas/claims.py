@@ -55,6 +55,9 @@ class Split(ClaimsReply):
 
 class ScoredClaims(ClaimsReply):
     input: str
+    context: str | None
+    model: str | None
+    """The answering model, as its provider reported it."""
     answer: str
     claims: list[Claim]
     labelled_by: Literal["judge"] | None
@@ -82,13 +85,16 @@ class LabelledClaim(StrictModel):
 
 class LabelledAnswer(StrictModel):
     input: Annotated[Text, Field(max_length=1_000_000)] | None = None
-    """If given, an input that the chains saw is left out."""
+    """If given, a question that the chains saw is left out, and so is a repeated one."""
+    context: Annotated[Text, Field(max_length=1_000_000)] | None = None
+    model: Annotated[Text, Field(max_length=300)] | None = None
+    """As `/claims/score` gave it. Filtering warns when another model answers."""
     claims: Annotated[list[LabelledClaim], Field(max_length=MOST_CLAIMS, fail_fast=True)]
 
 
 class CalibrateClaimsRequest(StrictModel):
     answers: Annotated[list[LabelledAnswer], Field(min_length=1, max_length=MOST_LABELLED, fail_fast=True)]
-    labelled_by: Labeller = "user"
+    labelled_by: Labeller
     alpha: Probability | None = None
     """The current one, unless given; and so is `required_fraction`."""
     required_fraction: Fraction | None = None

@@ -67,6 +67,12 @@ class StoredJob:
     alarm: str | None = None
 
     @property
+    def has_users_labels(self) -> bool:
+        """They are of this job's own answers, so nothing that asks afresh can stand in for them."""
+        guarantee = self.calibration.guarantee if self.calibration else None
+        return guarantee is not None and guarantee.labelled_by == "user"
+
+    @property
     def calibration_options(self) -> CalibrationOptions:
         """With the bound or the guarantee that is in force, which a recalibration may have changed."""
         options, current = self.config.calibration, self.calibration

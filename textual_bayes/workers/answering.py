@@ -95,4 +95,5 @@ class _Asking:
         example, scorer = self.trial.example, self.slice_.assembly.claim_scorer()
         scored = scorer.score(key, example.question, runs)
         claims = scorer.label(key, example, scored.claims)
-        return Attempt(answer=scored.text, answers=tuple(scored.alternatives), claims=tuple(claims))
+        alternatives, troubles = tuple(scored.alternatives), tuple(scored.troubles)
+        return Attempt(answer=scored.text, answers=alternatives, claims=tuple(claims), troubles=troubles)

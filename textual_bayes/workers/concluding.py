@@ -1,11 +1,13 @@
 """The stages that draw a calibration or a report from stored answers. They import SciPy late: it is slow."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from textual_bayes.ensemble.calibration import Calibration
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.factuality.calibrating import calibrate_claims
+from textual_bayes.factuality.scoring import describe_troubles
 from textual_bayes.storage.calibrations import conclude_calibration
 from textual_bayes.storage.work import LeaseLost
 from textual_bayes.workers.answering import study_key
@@ -49,7 +51,8 @@ def _calibration(slice_: Slice, answers: Sequence[Answer]) -> Calibration:
         served = [answer for answer in answers if answer.error is None]
         models = filter(None, (answer.model for answer in served))
         claims = [answer.claims for answer in served]
-        return calibrate_claims(claims, rule, options.guarantee, models, failed=len(answers) - len(served))
+        result = calibrate_claims(claims, rule, options.guarantee, models, failed=len(answers) - len(served))
+        return replace(result, summary=" ".join([result.summary, *describe_troubles(served)]))
     if answers:
         return calibrating.calibrate(answers, rule, options.bound)
     return calibrating.uncalibrated(len(slice_.examples(held_out=True)), rule, options.bound)
