@@ -16,7 +16,7 @@ CONCURRENCY = 10
 @contextmanager
 def service(home, **settings):
     with (
-        open_backend(Settings(home=home, slice_seconds=600, **settings)) as backend,
+        open_backend(Settings(home=home, slice_seconds=120, **settings)) as backend,
         working(backend, CONCURRENCY),
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
         Client(url) as client,

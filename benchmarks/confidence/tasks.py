@@ -70,8 +70,8 @@ HOSTED = Task(
     SENTIMENT.job
     | {
         "models": {"answer": {"name": "larger/local", "max_output_tokens": 12}},
-        "sampler": {"chains": 3, "starts": 2, "warmup": 3, "steps": 4, "moves": {"regrow": 3, "redraw": 1}},
+        "sampler": {"chains": 2, "starts": 2, "warmup": 3, "steps": 3, "moves": {"regrow": 3, "redraw": 1}},
     },
 )
-HOSTED_TRAINING_ROWS = 16
-HOSTED_SAMPLES = 3
+HOSTED_TRAINING_ROWS = 12
+HOSTED_SAMPLES = 2

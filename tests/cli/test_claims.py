@@ -70,6 +70,7 @@ def test_a_sheet_keeps_answers_apart_and_one_label_of_the_judges_marks_it(tmp_pa
         ("1,a,x,nan,yes,\n", "line 2: the score"),
         (",a,x,1,yes,\n", "answer_number is empty"),
         ("1,a,x,1,yes,,job_2\n", "another job"),
+        ("1,a,x,1,yes,\nChecked on Monday\n", "line 3: input is empty"),
         ("", "holds no claims"),
     ],
 )

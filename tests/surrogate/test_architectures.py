@@ -58,12 +58,20 @@ def test_each_architecture_gives_its_plain_logits(kind, options, expected):
 @pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
 @torch.inference_mode()
 def test_packed_weights_give_the_same_logits(kind):
-    ids, model = list(range(40, 48)), tiny(kind, **MODERN)
-    plain = model(torch.tensor([ids])).logits[0, -3:]
+    ids, model = (
+        list(range(40, 60)),
+        tiny(kind, **MODERN, **{"sliding_window": 12} if kind == "mistral" else {}),
+    )
+    plain = model(torch.tensor([ids])).logits[0]
 
     pack_weights(model)
 
-    torch.testing.assert_close(choose_forward(model)([Query(ids, 3)])[0], plain, atol=1e-4, rtol=1e-4)
+    forward = choose_forward(model)
+    assert isinstance(forward, SharedForward)
+    for end in (8, 9, 20):
+        torch.testing.assert_close(
+            forward([Query(ids[:end], 3)])[0], plain[end - 3 : end], atol=1e-4, rtol=1e-4
+        )
 
 
 @torch.inference_mode()

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.cells import as_text, from_text
-from textual_bayes.files.columns import Columns
+from textual_bayes.files.columns import Columns, MissingColumn
 from textual_bayes.files.examples import read_records
 from textual_bayes.schemas.claims import ScoredClaims
 
@@ -66,17 +66,20 @@ def read_labelled_claims(path: Path, job_id: str) -> LabelledClaims:
                 labellers.add(cells["labelled_by"].lower())
         if not answers:
             raise InvalidInput("holds no claims")
+    except MissingColumn:
+        raise InvalidInput(f"{path.name}: needs the columns that `claims export` writes") from None
     except InvalidInput as error:
         raise InvalidInput(f"{path.name}: {error}") from None
     return LabelledClaims(list(answers.values()), "judge" if "judge" in labellers else "user")
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    for place, record in read_records(path, Columns(input="score", target="correct", context="claim")):
+    for place, record in read_records(path, Columns(input="score", target="correct")):
         given = {"_".join(name.lower().split()): value for name, value in record.items()}
         cells = {name: "" if given.get(name) is None else str(given[name]).strip() for name in HEADER}
-        if not cells["answer_number"]:
-            raise InvalidInput(f"{place}: answer_number is empty, so the claim belongs to no answer")
+        # A stray note under the table would otherwise count as an answer without a false claim.
+        if empty := [name for name in ("answer_number", "input") if not cells[name]]:
+            raise InvalidInput(f"{place}: {empty[0]} is empty, so the row belongs to no answer")
         yield place, cells
 
 

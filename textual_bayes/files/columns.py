@@ -14,6 +14,10 @@ _USUAL_NAMES = {
 }
 
 
+class MissingColumn(InvalidInput):
+    pass
+
+
 @dataclass(frozen=True)
 class Columns:
     """The names that the user gave. The usual ones stand in for the rest."""
@@ -54,7 +58,7 @@ class Columns:
                 matched[field] = found[0]
             elif field in self.required or getattr(self, field):
                 present = shorten(", ".join(map(repr, names)), 200)
-                raise InvalidInput(
+                raise MissingColumn(
                     f"no column for the {field} among {present}: name it with --{field}-column"
                 )
         return matched

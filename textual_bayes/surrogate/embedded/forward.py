@@ -98,16 +98,12 @@ class SharedForward:
         mask.masked_fill_(torch.from_numpy(~visible), torch.finfo(dtype).min)
         kept = [node for node in new if node in wanted] or new[-1:]
 
-        cache = DynamicCache()
-        if past:
-            for index, (keys, values) in enumerate(torch.stack([_kv(node) for node in past], dim=3)):
-                cache.update(keys[None], values[None], index)
         output = self._model(
             input_ids=torch.tensor([[node.token for node in new]], device=device),
             position_ids=torch.tensor([[node.position for node in new]], device=device),
             attention_mask=mask[None, None].to(device),
             logits_to_keep=torch.tensor([rows[node] for node in kept], device=device),
-            cache=cache,
+            cache=(cache := _cache_of(past)),
             use_cache=True,
         )
         fresh = [
@@ -131,6 +127,16 @@ def _visibility(rows: Mapping[Node, int], paths: list[list[Node]]) -> tuple[list
             if node in rows:
                 visible[rows[node], seen[: node.position + 1]] = True
     return past, visible
+
+
+def _cache_of(past: list[Node]) -> DynamicCache:
+    # Copying is much of a decoding pass. So stack whole nodes, and hand over views: `update` would copy.
+    cache = DynamicCache()
+    layers = torch.stack([_kv(node) for node in past]).permute(1, 2, 3, 0, 4) if past else ()
+    for index, (keys, values) in enumerate(layers):
+        cache.update(keys[None, :, :0], values[None, :, :0], index)
+        cache.layers[index].keys, cache.layers[index].values = keys[None], values[None]
+    return cache
 
 
 def _kv(node: Node) -> torch.Tensor:
