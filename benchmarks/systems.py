@@ -83,10 +83,11 @@ def judge(client, data, surrogate):
     rows = sorted(Task("xquad_en", {}).rows(data, "train"), key=lambda row: row["context"])
     pairs = [(a, b) for a, b in pairwise(rows) if a["context"] == b["context"] and a["target"] != b["target"]]
     local, same, other = LocalJudge(surrogate), 0, 0
-    for own, near in (pairs := pairs[::8]):
+    for own, near in (pairs := pairs[::16]):
         question = Question(own["input"])
         same += local.grade(Key(), question, f"The answer is {own['target'][0]}", own["target"])
         other += local.grade(Key(), question, f"The answer is {near['target'][0]}", own["target"])
+    print(f"It passes the easy checks: {local.is_able}")
     print(f"Of {len(pairs)} each, it accepted {same} right answers and {other} wrong ones.")
 
 

@@ -175,3 +175,11 @@ def test_a_users_labels_are_never_silently_replaced_by_the_judges(service, job):
     with pytest.raises(InvalidInput, match="from your labels"):
         service.client.recalibrate(job.id, alpha=0.5)
     assert "the same source" in service.client.filter_claims("lives", "q1", answer="q1 fact 1.").warnings[0]
+
+
+def test_a_judge_that_finds_nothing_wrong_is_doubted(service, job):
+    service.backend.models.scripted_chat = Biographer(verdicts="supported")
+    run = service.client.wait(service.client.recalibrate(job.id, subjects(9)))
+
+    assert "may be too lenient" in run.calibration.summary
+    assert "nothing is filtered" in service.client.filter_claims("lives", "q1").warnings[0]

@@ -6,6 +6,7 @@ from tests.support.answerers import EasyAndHard, calibrated_job
 from textual_bayes.chat import Completion
 from textual_bayes.errors import InvalidInput, NotFound
 from textual_bayes.storage.tables import predictions
+from textual_bayes.surrogate.interface import Scored
 
 
 @pytest.fixture
@@ -116,3 +117,18 @@ def test_a_judge_groups_and_grades_free_text_everywhere(service):
     assert service.client.feedback(prediction.id, "The French capital").correct
     assert service.client.score(job.id, "q99", "The city of Paris").agreement == 1
     assert service.client.score(job.id, "q99", "Rome").agreement == 0
+
+
+class Agreeable(world.WorldSurrogate):
+    def _score(self, request):
+        if request.prefill != "Same:":
+            return super()._score(request)
+        return Scored(tokens=(9,), logprobs=(-0.1 if request.text == " yes" else -3,), context_tokens=1)
+
+
+def test_a_local_judge_that_says_yes_to_everything_is_refused(service):
+    service.backend.models.scripted_surrogate = Agreeable()
+
+    job = service.run(world.job() | {"choices": None, "models": {"answer": "openai/x", "judge": "local"}})
+
+    assert "world cannot tell right answers from wrong ones" in job.error

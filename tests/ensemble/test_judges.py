@@ -64,19 +64,21 @@ def test_a_reply_that_is_unreadable_or_cut_off_is_asked_for_again():
 
 
 class SameInitial:
-    """A surrogate that takes two answers for the same if they begin alike."""
+    """A surrogate that takes two answers for the same if they begin alike, but would always rather say no."""
 
     def score(self, requests):
         return [Scored(tokens=(1,), logprobs=(self._logprob(each),), context_tokens=1) for each in requests]
 
     def _logprob(self, request):
-        first, second = (line[4] for line in request.messages[0].content.split("\n")[-2:])
-        return math.log(0.7 if (first == second) == (request.text == " yes") else 0.2)
+        first, second = (line[4:-1] for line in request.messages[0].content.split("\n")[-2:])
+        alike = first[0] == second[0] or first in second
+        return math.log(0.9 if request.text == " no" else 0.05 if alike else 0.01)
 
 
 def test_the_local_judge_compares_pairs():
     judge, question = LocalJudge(SameInitial()), Question("Which?")
 
+    assert judge.is_able
     assert judge.group(Key(), question, ["ant", "bee", "asp", "cat", "boa"]) == [[0, 2], [1, 4], [3]]
     assert judge.grade(Key(), question, "asp", ["bee", "ant"])
     assert not judge.grade(Key(), question, "cat", ["bee", "ant"])

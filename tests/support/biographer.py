@@ -39,7 +39,7 @@ class Biographer(world.WorldChat):
                 f"- {claim}" for claim in re.findall(r"=?q\d+ \w+ \d+\.", text.partition("\nAnswer: ")[2])
             )
         if "supported, contradicted" in text:
-            return self._verdicts or self._check(text)
+            return self._check(text) if self._verdicts in (None, "supported") else self._verdicts
         if "fluent prose" in text:
             return "In prose."
         if request.messages[0].role == "user":
@@ -58,4 +58,7 @@ class Biographer(world.WorldChat):
             else ("supported" if is_true(claim) else "contradicted")
             for claim in claims
         ]
-        return "\n".join(f"{number}. {word}" for number, word in enumerate(words, start=1))
+        return "\n".join(
+            f"{number}. {word}"
+            for number, word in enumerate((self._verdicts or word for word in words), start=1)
+        )

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 from typing import Protocol, TypeVar
 
 from pydantic import TypeAdapter
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 TRIES = 2
 LOCAL_TARGETS = 5
+LEAST_MARGIN = 0.25
+"""In log-odds. It parts SmolLM2-1.7B, which is of some use as a judge, from the 360M model, which is not."""
 
 _LISTS = TypeAdapter(list[list[int]])
 _GROUPS = re.compile(r"\[\s*\[[\d\s,\[\]\"]{0,4000}\]")
@@ -75,10 +79,32 @@ class LocalJudge:
     def grade(self, key: Key, question: Question, answer: str, targets: Sequence[str]) -> bool:
         return any(self._compare(question, [(target, answer) for target in targets[:LOCAL_TARGETS]]))
 
+    @property
+    def is_able(self) -> bool:
+        """A model that is too small scores right and wrong answers alike."""
+        return all(right - wrong > LEAST_MARGIN for right, wrong in zip(*self._easy_odds, strict=True))
+
+    @cached_property
+    def _easy_odds(self) -> tuple[list[float], list[float]]:
+        pairs = [
+            (Question(question), target, each)
+            for question, target, *both in templates.EASY_CHECKS
+            for each in both
+        ]
+        odds = self._odds(pairs)
+        return odds[::2], odds[1::2]
+
     def _compare(self, question: Question, pairs: Sequence[tuple[str, str]]) -> list[bool]:
-        openings = [(templates.comparing(question, *pair), templates.COMPARING_PREFILL) for pair in pairs]
-        odds = require(score_choices(self.surrogate, ("yes", "no"), openings)) if pairs else []
-        return [logprobs["yes"] > logprobs["no"] for logprobs in odds]
+        if not pairs:
+            return []
+        # A small model leans far towards one word, so the line is drawn between the easy cases, and not at 0.
+        line = fmean([odds for side in self._easy_odds for odds in side])
+        return [odds > line for odds in self._odds([(question, *pair) for pair in pairs])]
+
+    def _odds(self, comparisons: Sequence[tuple[Question, str, str]]) -> list[float]:
+        openings = [(templates.comparing(*each), templates.COMPARING_PREFILL) for each in comparisons]
+        scored = require(score_choices(self.surrogate, ("yes", "no"), openings))
+        return [logprobs["yes"] - logprobs["no"] for logprobs in scored]
 
 
 def ask_until_read(

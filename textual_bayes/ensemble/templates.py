@@ -20,6 +20,13 @@ _WORKED_PAIRS = (
     ("Where is the Louvre?", "Paris, France", "in Paris", "yes"),
 )
 
+EASY_CHECKS = (
+    ("What is the capital of Italy?", "Rome", "The capital is Rome", "The capital is Milan"),
+    ("How many days has a week?", "seven", "There are seven days", "There are nine days"),
+    ("Who painted it?", "Monet", "It was Claude Monet", "It was Picasso"),
+)
+"""A question, its target, a right answer and a wrong one."""
+
 
 def grouping(question: Question, answers: Sequence[str]) -> Chat:
     numbered = "\n".join(f"{number}. {quote(answer)}" for number, answer in enumerate(answers, start=1))

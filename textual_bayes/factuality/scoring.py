@@ -87,4 +87,7 @@ def describe_troubles(attempts: Sequence[Attempt]) -> list[str]:
     notes = [f"For {count:,} answers, {trouble}." for trouble, count in counts.items()]
     if unlabelled := sum(claim.correct is None for attempt in attempts for claim in attempt.claims):
         notes.append(f"The judge's labels of {unlabelled:,} claims could not be read, and count as wrong.")
+    labels = [claim.correct for attempt in attempts for claim in attempt.claims]
+    if labels and all(labels):
+        notes.append("The judge found no wrong claim, so it may be too lenient: check some labels yourself.")
     return notes

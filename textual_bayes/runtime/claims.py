@@ -80,6 +80,8 @@ class FactChecker:
         prose = self._merge(texts) if rewrite and kept else None
         if threshold is None:
             warnings.append(calibration.summary)
+        elif calibration.accuracy == 1 and calibration.guarantee.labelled_by == "judge":
+            warnings.append("the judge found no wrong claim in calibration, so nothing is filtered")
         if self.request.answer is not None:
             warnings.append(
                 "the guarantee covers your answer only if the calibration's came from the same source"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from textual_bayes.chat import Chat, Message
+from textual_bayes.ensemble.judges import LocalJudge
 from textual_bayes.errors import InvalidInput, ModelError, ModelRefused
 from textual_bayes.keys import Key
 from textual_bayes.runtime.assembly import Assembly
@@ -27,6 +28,7 @@ def make_plan(assembly: Assembly, training: Sequence[Example], held_out: Sequenc
     options = assembly.config.sampler
     plan = _plan_prompts(assembly)
     _check_lengths(assembly, plan, sorted([*training, *held_out], key=lambda example: example.row))
+    _check_judge(assembly, plan)
 
     target = assembly.target(plan, training)
     if options.beta is None and training and target.is_random:
@@ -63,6 +65,15 @@ def _adopt(prior: Prior, text: str, place: str) -> Prompt:
     if isinstance(prompt, Invalid):
         raise InvalidInput(f"{place}initial_prompt is not a valid prompt: {prompt.reason}")
     return prompt
+
+
+def _check_judge(assembly: Assembly, plan: Plan) -> None:
+    judge = assembly.pollster().judge
+    if isinstance(judge, LocalJudge) and not judge.is_able:
+        raise InvalidInput(
+            f"models.judge: {plan.surrogate.model} cannot tell right answers from wrong ones in easy cases: "
+            "use a larger surrogate, a hosted judge, or none"
+        )
 
 
 def _check_lengths(assembly: Assembly, plan: Plan, examples: Sequence[Example]) -> None:
