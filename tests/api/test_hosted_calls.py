@@ -52,7 +52,7 @@ def test_a_prediction_does_not_queue_behind_a_job_and_cancelling_stops_its_calls
     job = service.client.fit(**GRADED)
     until(lambda: len(provider.calls) == 8)
 
-    assert service.client.predict(ready.id, "q0 urgent").samples.used == 10
+    assert service.client.predict(ready.id, "q0 urgent", samples=10).samples.used == 10
     service.client.cancel(job.id)
     time.sleep(0.3)  # Until the chains next look at their leases.
     go_on.set()

@@ -51,7 +51,7 @@ def test_version_1_still_opens(service):
     job = service.client.import_posterior(json.loads(VERSION_1.read_text()))
 
     assert service.prompts(job) == ["b a", "a", "b", "a", "a", "b"]
-    assert service.client.predict("words", "q0").samples.used == 10
+    assert service.client.predict("words", "q0", samples=10).samples.used == 10
 
 
 @pytest.mark.parametrize(

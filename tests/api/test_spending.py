@@ -72,7 +72,7 @@ def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp
         monkeypatch.setattr(
             caps, "datetime", type("Tomorrow", (), {"now": lambda zone: datetime(2999, 1, 1, tzinfo=UTC)})
         )
-        assert team.predict(ready.id, "q0").samples.used == 10
+        assert team.predict(ready.id, "q0", samples=10).samples.used == 10
 
 
 def test_a_providers_daily_cap_holds_whoever_calls(tmp_path):

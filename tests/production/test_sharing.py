@@ -15,9 +15,9 @@ def test_predict_answers_while_the_workers_are_busy_and_while_the_broker_is_down
     busy, go_on = cluster.hold_midway(world.job(chains=1, steps=40, moves={"guided": 1}, feedback_examples=1))
     cluster.provider.respond = world_provider
 
-    assert cluster.client.predict(ready.id, "q0").samples.used == 10
+    assert cluster.client.predict(ready.id, "q0", samples=10).samples.used == 10
     cluster.redis.stop()
-    assert cluster.client.predict(ready.id, "q0").samples.used == 10
+    assert cluster.client.predict(ready.id, "q0", samples=10).samples.used == 10
     posted = cluster.client.fit(**world.job())
     readiness = cluster.api.http.get("/readyz")
 

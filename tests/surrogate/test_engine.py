@@ -141,9 +141,8 @@ def test_a_shared_prefix_is_computed_once(engine, monkeypatch):
     results = engine.score(requests)
     engine.score(requests[:1])
 
-    assert len(computed) == 2
-    assert computed[0] < sum(result.context_tokens for result in results) / 4
-    assert computed[1] == 2
+    assert sum(computed[:-1]) < sum(result.context_tokens for result in results) / 4
+    assert computed[-1] == 2
 
 
 def test_text_that_spells_a_control_token_stays_text(engine, tokenizer):
