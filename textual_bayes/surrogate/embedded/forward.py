@@ -135,7 +135,8 @@ def _cache_of(past: list[Node]) -> DynamicCache:
     layers = torch.stack([_kv(node) for node in past]).permute(1, 2, 3, 0, 4) if past else ()
     for index, (keys, values) in enumerate(layers):
         cache.update(keys[None, :, :0], values[None, :, :0], index)
-        cache.layers[index].keys, cache.layers[index].values = keys[None], values[None]
+        layer: Any = cache.layers[index]
+        layer.keys, layer.values = keys[None], values[None]
     return cache
 
 

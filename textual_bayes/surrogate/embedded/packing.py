@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 # These only ever call their linear layers. Some others read the weights, which packing makes opaque.
 _ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -28,7 +30,7 @@ class PackedLinear(torch.nn.Module):
 def _grouped_attention(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
     """The heads that share a key are laid end to end, as if they were more tokens."""
     if mask is None:
-        return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
     batch, heads, _, width = query.shape
     output = torch.nn.functional.scaled_dot_product_attention(
         query.reshape(batch, key.shape[1], -1, width),
@@ -41,7 +43,7 @@ def _grouped_attention(module: Any, query: Any, key: Any, value: Any, mask: Any,
 
 
 AttentionInterface.register(_GROUPED, _grouped_attention)
-AttentionMaskInterface.register(_GROUPED, AttentionMaskInterface()["sdpa"])
+AttentionMaskInterface.register(_GROUPED, sdpa_mask)
 
 
 def pack_weights(model: Any) -> None:
