@@ -1,6 +1,6 @@
 """LLM answers with a confidence, from a Bayesian posterior over prompts.
 
-The public surface is `Client`, `Sampler`, `factuality.conformal_threshold` and the exceptions in `errors`.
+The public surface is what `__all__` names, `factuality.conformal_threshold` and the exceptions in `errors`.
 Other modules are internal.
 """
 
@@ -12,12 +12,18 @@ from textual_bayes.errors import TextualBayesError
 
 if TYPE_CHECKING:
     from textual_bayes.client import Client
+    from textual_bayes.files.examples import read_examples
+    from textual_bayes.offline import Posterior
     from textual_bayes.standalone import Sampler
 
+__all__ = ["Client", "Posterior", "Sampler", "TextualBayesError", "__version__", "read_examples"]
 
-__all__ = ["Client", "Sampler", "TextualBayesError", "__version__"]
-
-_LATE = {"Client": "textual_bayes.client", "Sampler": "textual_bayes.standalone"}
+_LATE = {
+    "Client": "textual_bayes.client",
+    "Posterior": "textual_bayes.offline",
+    "Sampler": "textual_bayes.standalone",
+    "read_examples": "textual_bayes.files.examples",
+}
 
 
 def __getattr__(name: str) -> Any:

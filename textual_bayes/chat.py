@@ -43,6 +43,16 @@ class ChatModel(Protocol):
         ...
 
 
+def text_of(content: Any) -> str | None:
+    """A message's content as the chat APIs write it: text, or a list of parts. None if any is not text."""
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        return None
+    texts = [part.get("text") if isinstance(part, dict) else part for part in content]
+    return "\n".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else None
+
+
 def fold_system_message(chat: Chat) -> Chat | None:
     """The same chat for a template that has no system role; None if there is nothing to fold."""
     if [message.role for message in chat[:2]] != ["system", "user"]:

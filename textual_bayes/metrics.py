@@ -1,8 +1,14 @@
-"""This process's Prometheus metrics. `api/metrics.py` has those of the whole service."""
+"""What this process has done: for Prometheus, and as tallies that go to the database for the dashboard.
 
+`api/metrics.py` has the metrics of the whole service.
+"""
+
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from prometheus_client import Counter, Histogram
 
@@ -22,12 +28,77 @@ MODEL_CALLS = Histogram(
 PREDICTIONS = Counter("textual_bayes_predictions", "Predictions made", ["outcome"])
 
 
+class Verdict(Protocol):
+    abstain: bool
+
+
+V = TypeVar("V", bound=Verdict)
+
+
+class Event(NamedTuple):
+    kind: Literal["call", "prediction"]
+    subject: str
+    """A model server, or a job's id."""
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    number: int = 0
+    seconds: float = 0.0
+    slowest: float = 0.0
+    detail: str | None = None
+    """The latest error."""
+
+    def __add__(self, later: "Tally") -> "Tally":
+        return Tally(
+            self.number + later.number,
+            self.seconds + later.seconds,
+            max(self.slowest, later.slowest),
+            later.detail or self.detail,
+        )
+
+
+_tallies: dict[Event, Tally] = {}
+_tallying = threading.Lock()
+
+
+def take_tallies() -> dict[Event, Tally]:
+    """Those since they were last taken."""
+    with _tallying:
+        taken = _tallies.copy()
+        _tallies.clear()
+    return taken
+
+
+def count_prediction(job_id: str, predict: Callable[[], V]) -> V:
+    start, outcome = time.monotonic(), "failed"
+    try:
+        result = predict()
+        outcome = "abstained" if result.abstain else "answered"
+        return result
+    finally:
+        PREDICTIONS.labels(outcome).inc()
+        _tally(Event("prediction", job_id, outcome), time.monotonic() - start)
+
+
 @contextmanager
 def timing_call(server: str) -> Iterator[None]:
     start = time.monotonic()
     try:
         yield
-    except ModelError:
-        MODEL_CALLS.labels(server, "error").observe(time.monotonic() - start)
+    except ModelError as error:
+        _count_call(server, start, str(error))
         raise
-    MODEL_CALLS.labels(server, "ok").observe(time.monotonic() - start)
+    _count_call(server, start)
+
+
+def _count_call(server: str, start: float, error: str | None = None) -> None:
+    seconds, outcome = time.monotonic() - start, "ok" if error is None else "error"
+    MODEL_CALLS.labels(server, outcome).observe(seconds)
+    _tally(Event("call", server, outcome), seconds, error)
+
+
+def _tally(event: Event, seconds: float, detail: str | None = None) -> None:
+    with _tallying:
+        _tallies[event] = _tallies.get(event, Tally()) + Tally(1, seconds, seconds, detail)

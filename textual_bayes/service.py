@@ -1,16 +1,20 @@
 """Starting and stopping the parts of the service. One process may run the API, a worker, or both."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from textual_bayes.api.backend import Backend
+from textual_bayes.errors import ServerError
 from textual_bayes.models import Models
 from textual_bayes.providers.pacing import Book
 from textual_bayes.settings import Settings, reveal
 from textual_bayes.storage import Storage
+from textual_bayes.timers import every
 from textual_bayes.workers.broker import Broker
 from textual_bayes.workers.runner import Runner
 from textual_bayes.workers.worker import CONCURRENCY, Worker
+
+REPORT_SECONDS = 5
 
 
 @contextmanager
@@ -23,15 +27,19 @@ def open_backend(
         closing(open_models(settings, storage.pacing.book)) as models,
         closing(Broker(reveal(settings.broker_url), storage.work)) as broker,
     ):
-        storage.predictions.purge()  # Workers do it too, but a command may run without one.
-        yield Backend(settings, storage, models, broker)
+        storage.purge()  # Workers do it too, but a command may run without one.
+        backend = Backend(settings, storage, models, broker)
+        with every(REPORT_SECONDS, backend.report_activity):
+            yield backend
+        with suppress(ServerError):
+            backend.report_activity()
 
 
 @contextmanager
 def working(backend: Backend, concurrency: int = CONCURRENCY, grace: float = 0) -> Iterator[None]:
     """Run a worker. Leaving the block closes the backend's models after `grace` seconds at most."""
     runner = Runner(backend.settings, backend.storage, backend.models, backend.broker)
-    worker = Worker(backend.settings, backend.broker, runner, concurrency)
+    worker = Worker(backend.settings, backend.storage, backend.broker, runner, concurrency)
     worker.start()
     try:
         yield

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,14 +13,13 @@ from textual_bayes.ensemble.functions import FunctionGrader, FunctionSystem, Sco
 from textual_bayes.ensemble.pipeline import Pipeline
 from textual_bayes.ensemble.polling import Poll
 from textual_bayes.ensemble.systems import Reply, Run, System
-from textual_bayes.ensemble.voting import spread
 from textual_bayes.errors import Conflict, InvalidInput
 from textual_bayes.keys import Key
-from textual_bayes.models import Models
 from textual_bayes.runtime import rows
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.defaults import with_defaults
 from textual_bayes.runtime.metering import Meter
+from textual_bayes.runtime.opening import open_models
 from textual_bayes.runtime.planning import make_plan
 from textual_bayes.runtime.verdicts import to_prediction
 from textual_bayes.sampler.diagnostics import diagnose
@@ -34,7 +33,6 @@ from textual_bayes.schemas.replies import Sample, Step
 from textual_bayes.schemas.requests import JobSpec
 from textual_bayes.settings import load_settings
 from textual_bayes.stages import Stage
-from textual_bayes.storage import Storage
 from textual_bayes.storage.records import Plan
 from textual_bayes.task import Example, Question, Task
 from textual_bayes.validation import parse
@@ -87,17 +85,12 @@ class Sampler:
         labelled = to_examples(spec.examples, config.task, targets_required=score is None)
         self._training, self._held_out = rows.split(config, labelled)
 
-        settings = load_settings()
         with ExitStack() as stack:
-            # The database holds what a provider's rate limit and daily cap need to know.
-            storage = stack.enter_context(closing(Storage(settings.database)))
-            models = stack.enter_context(closing(Models(settings, storage.pacing.book)))
+            models, ledger = stack.enter_context(open_models(load_settings()))
             models.check(config.model_places())
             self._owned = stack.pop_all()
         self._grader = FunctionGrader(score, given) if score else None
-        self._assembly = _FunctionAssembly(
-            config, models, Meter(storage.spending), system, threads, self._grader
-        )
+        self._assembly = _FunctionAssembly(config, models, Meter(ledger), system, threads, self._grader)
 
         self._plan: Plan | None = None
         self._states: dict[int, State] = {}
@@ -181,10 +174,9 @@ class Sampler:
 
     def _poll(self, key: Key, question: Question) -> Poll:
         options, rule = self._config.sampler, self._config.voting.rule
-        kept = options.schedule.samples
         runs = [
-            Run(key.fold(index), self.steps[(kept[sample] - 1) * options.chains + chain].prompts, question)
-            for index, (chain, sample) in enumerate(spread(rule.samples, options.chains, len(kept)))
+            Run(key.fold(index), self.steps[(step - 1) * options.chains + chain].prompts, question)
+            for index, (chain, step) in enumerate(options.voters(rule.samples))
         ]
         return self._assembly.pollster().poll(key, question, runs, rule.early_stop)
 

@@ -1,6 +1,6 @@
 """A task's examples, and the chats that put one of its questions to a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -30,6 +30,14 @@ class Question:
     context: str | None = None
     outputs: Mapping[str, str] = field(default_factory=dict, hash=False)
     """In a pipeline: what its earlier stages have written so far."""
+
+    @classmethod
+    def from_chat(cls, messages: Sequence[Message]) -> "Question":
+        """The last message is the input. The chat route and the file reader must agree on the rest."""
+        earlier = [message for message in messages[:-1] if message.content.strip()]
+        is_dialogue = any(message.role != "system" for message in earlier)
+        turns = [f"{each.role}: {each.content}" if is_dialogue else each.content for each in earlier]
+        return cls(messages[-1].content, "\n\n".join(turns) or None)
 
     @property
     def text(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from benchmarks.confidence import runs, tasks
-from textual_bayes.charts import draw_report
+from textual_bayes.charts.reports import draw_report
 from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.evaluation import metrics
 from textual_bayes.evaluation.bootstrap import Bootstrap

@@ -47,11 +47,12 @@ class Service:
 
 @contextmanager
 def start_service(settings, open_models=Models, worker=True, **worker_options):
+    key = next((named.key.get_secret_value() for named in settings.all_keys.values()), None)
     with (
         open_backend(settings, open_models) as backend,
         working(backend, **worker_options) if worker else nullcontext(),
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
-        Client(url) as client,
+        Client(url, key) as client,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
     ):
         yield Service(url, backend, client, http)

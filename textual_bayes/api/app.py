@@ -2,12 +2,21 @@
 
 from fastapi import FastAPI
 
-from textual_bayes.api import claims, control, events, jobs, predictions, studies
+from textual_bayes.api import claims, completions, control, events, jobs, predictions, studies
 from textual_bayes.api.backend import Backend
+from textual_bayes.api.dashboard import install_dashboard
 from textual_bayes.api.metrics import ServiceCollector
 from textual_bayes.web.app import create_base_app
 
-PREDICT_PATHS = ("/predict", "/predict/batch", "/score", "/claims/split", "/claims/score", "/claims/filter")
+PREDICT_PATHS = (
+    "/predict",
+    "/predict/batch",
+    "/score",
+    "/claims/split",
+    "/claims/score",
+    "/claims/filter",
+    "/v1/*",
+)
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -18,10 +27,12 @@ def create_app(backend: Backend) -> FastAPI:
         collector=ServiceCollector(backend.storage),
         predict_paths=PREDICT_PATHS,
         requests_per_minute=backend.settings.requests_per_minute,
+        has_pages=True,
     )
     app.state.backend = backend
-    for module in (jobs, control, events, predictions, claims):
+    for module in (jobs, control, events, predictions, claims, completions):
         app.include_router(module.router)
     app.include_router(studies.calibrations)
     app.include_router(studies.evaluations)
+    install_dashboard(app)
     return app

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from textual_bayes.metrics import take_tallies
 from textual_bayes.models import Models
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
@@ -23,3 +24,7 @@ class Backend:
             "broker": self.broker.backlog,
             "surrogate": lambda: self.models.surrogate().info(),
         }
+
+    def report_activity(self) -> None:
+        if tallies := take_tallies():
+            self.storage.operations.record(tallies)

@@ -12,6 +12,7 @@ from textual_bayes.api.parameters import CurrentBackend, CurrentPayer
 from textual_bayes.logs import add_to_log_context
 from textual_bayes.runtime.claims import FactChecker
 from textual_bayes.runtime.prediction import Predictor
+from textual_bayes.runtime.voters import Voters, find_voters
 from textual_bayes.schemas.claims import ClaimsRequest
 from textual_bayes.schemas.predictions import Asking
 from textual_bayes.storage.records import Payer
@@ -28,18 +29,23 @@ class Desk:
     limiter: CapacityLimiter
 
     async def predict(self, asking: Asking, work: Callable[[Predictor], T]) -> T:
-        settings = self.backend.settings
-        keep_days = settings.prediction_days if settings.store_predictions else None
-        predictor = Predictor(asking, self.backend.storage, self.backend.models, self.payer, keep_days)
-        result = await self.run(lambda: work(predictor))
-        add_to_log_context(job_id=predictor.job.id)
-        return result
+        return await self.ask(asking.job, lambda voters: work(self.predictor(asking, voters)))
 
     async def check_claims(self, request: ClaimsRequest, work: Callable[[FactChecker], T]) -> T:
-        checker = FactChecker(request, self.backend.storage, self.backend.models, self.payer)
-        result = await self.run(lambda: work(checker))
-        add_to_log_context(job_id=checker.job.id)
-        return result
+        return await self.ask(request.job, lambda voters: work(FactChecker(request, voters)))
+
+    async def ask(self, job: str, work: Callable[[Voters], T]) -> T:
+        def find_and_work() -> T:
+            voters = find_voters(job, self.backend.storage, self.backend.models, self.payer)
+            add_to_log_context(job_id=voters.job.id)
+            return work(voters)
+
+        return await self.run(find_and_work)
+
+    def predictor(self, asking: Asking, voters: Voters) -> Predictor:
+        settings = self.backend.settings
+        store = self.backend.storage.predictions if settings.store_predictions else None
+        return Predictor(asking, voters, store, settings.prediction_days)
 
     async def run(self, work: Callable[[], T]) -> T:
         return await to_thread.run_sync(work, limiter=self.limiter)

@@ -16,7 +16,7 @@ from textual_bayes.api.parameters import (
 from textual_bayes.api.starting import announce
 from textual_bayes.runtime.portable import export_posterior
 from textual_bayes.runtime.submission import draft_extension, draft_import, draft_job
-from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.schemas.replies import Estimate, Job, Page, Sample, Step
 from textual_bayes.schemas.requests import ExtendRequest, JobSpec
 from textual_bayes.storage.steps import CURSOR_PATTERN
@@ -48,7 +48,7 @@ def estimate_job(spec: JobSpec, backend: CurrentBackend, payer: CurrentPayer) ->
 
 
 @router.post("/import", status_code=201)
-def import_job(posterior: Posterior, backend: CurrentBackend, response: Response) -> Job:
+def import_job(posterior: PosteriorDocument, backend: CurrentBackend, response: Response) -> Job:
     """Store an exported posterior as a succeeded job. It takes its name unless `config.promote` is false."""
     job_id = backend.storage.copies.adopt(posterior, draft_import(posterior, backend.models))
     return announce(backend.storage.jobs, job_id, backend, response)
@@ -94,6 +94,6 @@ def list_steps(
 
 
 @router.get("/{job}/export")
-def export_job(job: Reference, backend: CurrentBackend) -> Posterior:
+def export_job(job: Reference, backend: CurrentBackend) -> PosteriorDocument:
     """The posterior as versioned JSON, without the examples."""
     return export_posterior(job, backend.storage)

@@ -84,7 +84,7 @@ def list_answers(
 @evaluations.get("/{id}/plot", response_class=Response, responses={200: {"content": {SVG: {}}}})
 def plot_evaluation(id: StudyId, backend: CurrentBackend) -> Response:
     """Reliability diagrams and risk against coverage; or, for long answers, factuality and its cost."""
-    from textual_bayes.charts import draw_report
+    from textual_bayes.charts.reports import draw_report
 
     evaluation = backend.storage.evaluations.describe(id)
     if evaluation.report is None:

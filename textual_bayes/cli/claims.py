@@ -1,5 +1,6 @@
 """`claims`: split, score, label and filter the claims of long answers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from textual_bayes.cli import flags
 from textual_bayes.cli.flags import given
 from textual_bayes.errors import InvalidInput, ModelError
+from textual_bayes.files.layout import Layout
 
 app = typer.Typer(help="Filter long answers claim by claim.", no_args_is_help=True)
 
@@ -56,31 +58,31 @@ def score(
 
 
 @app.command()
+@flags.reads_files
 def export(
     job: flags.Job,
     file: Annotated[Path, typer.Argument(help="Inputs that the job was not fitted on.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new CSV file.")],
     judge: Judge = False,
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
-    target_column: flags.TargetColumn = None,
     url: flags.Url = None,
+    *,
+    layout: Layout,
 ) -> None:
     """Answer each input, and write its scored claims to a sheet for labelling."""
     from textual_bayes.cli import display
     from textual_bayes.cli.connection import connect
+    from textual_bayes.files.cells import SHEET_ENCODING
     from textual_bayes.files.claims import SheetWriter
-    from textual_bayes.files.columns import Columns
     from textual_bayes.files.documents import creating
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.examples import read
     from textual_bayes.schemas.claims import MOST_LABELLED
 
-    rows = read_examples(file, Columns(input_column, context_column, target_column, targets="optional"))
+    rows = read(file, replace(layout, targets="optional"))
     if len(rows) > MOST_LABELLED:
         raise InvalidInput(f"{file.name}: a calibration takes at most {MOST_LABELLED:,} answers")
     with connect(url) as connection:
         job_id = connection.client.job(job).id  # A name could move half-way.
-        with creating(output, encoding="utf-8-sig") as sheet:
+        with creating(output, SHEET_ENCODING) as sheet:
             writer = SheetWriter(sheet)
             for number, row in enumerate(rows, start=1):
                 try:

@@ -1,12 +1,11 @@
 """`data check`: show how a file of examples is understood."""
 
 import json
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from textual_bayes.cli import flags
+from textual_bayes.files.layout import Layout
 from textual_bayes.text import shorten
 
 app = typer.Typer(help="Work with files of examples.", no_args_is_help=True)
@@ -15,18 +14,17 @@ ROWS_SHOWN = 10
 
 
 @app.command()
+@flags.reads_files
 def check(
-    file: Annotated[Path, typer.Argument(help="Labelled examples: JSON Lines, JSON, CSV or TSV.")],
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
-    target_column: flags.TargetColumn = None,
+    file: flags.ExampleFile,
     as_json: flags.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Print the examples as `fit` would understand them."""
-    from textual_bayes.files.columns import Columns
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.examples import read
 
-    examples = read_examples(file, Columns(input_column, context_column, target_column))
+    examples = read(file, layout)
     if as_json:
         print(json.dumps(examples, indent=2))
         return

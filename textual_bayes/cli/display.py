@@ -9,9 +9,10 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 
+from textual_bayes import wording
 from textual_bayes.sampler.report import Diagnostics
 from textual_bayes.schemas.predictions import Prediction
-from textual_bayes.schemas.replies import Background, Estimate, Job, Sample
+from textual_bayes.schemas.replies import Estimate, Job, Sample
 from textual_bayes.text import printable
 
 PROMPTS_SHOWN = 8
@@ -49,13 +50,15 @@ def warn(warnings: Iterable[str]) -> None:
         say(f"warning: {warning}", err)
 
 
-def progress(work: Background) -> str:
-    return f"{work.progress.done:,} of {work.progress.total:,} steps"
+def print_titled(table: wording.Table) -> None:
+    if table.rows:
+        heading(table.title)
+        print_table(table.rows, table.headers)
 
 
 def print_job(job: Job, samples: Iterable[Sample]) -> None:
     name = f" ({job.name})" if job.name else ""
-    say(f"Job {job.id}{name}: {job.status}, {progress(job)}")
+    say(f"Job {job.id}{name}: {job.status}, {wording.progress(job)}")
     if reason := job.error or job.waiting:
         say(f"Reason: {reason}")
     if not job.exact:
@@ -66,17 +69,11 @@ def print_job(job: Job, samples: Iterable[Sample]) -> None:
     if job.calibration:
         heading("Calibration")
         out.print(printable(job.calibration.summary))
-    if job.usage:
-        heading("Usage")
-        rows = [
-            (role, f"{use.calls:,}", f"{use.tokens:,}", _dollars(use.usd)) for role, use in job.usage.items()
-        ]
-        print_table(rows, ("role", "calls", "tokens", "cost"))
+    print_titled(wording.usage_table(job.usage))
 
 
 def print_estimate(estimate: Estimate, console: Console = out) -> None:
-    cost = "" if estimate.usd is None else f", ${estimate.usd:,.2f}"
-    say(f"Estimate: up to {estimate.calls:,} hosted calls, about {estimate.tokens:,} tokens{cost}", console)
+    say(f"{wording.estimate(estimate)}.", console)
     warn(estimate.warnings)
 
 
@@ -111,7 +108,3 @@ def _print_diagnostics(diagnostics: Diagnostics) -> None:
     heading(f"Diagnostics: {diagnostics.verdict.replace('_', ' ')}")
     out.print(diagnostics.summary)
     print_table((_MARKS[check.status], check.message) for check in diagnostics.checks)
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.4f}" if usd else "-"

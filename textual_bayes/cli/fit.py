@@ -8,6 +8,7 @@ import typer
 from textual_bayes.cli import flags
 from textual_bayes.cli.flags import given
 from textual_bayes.errors import InvalidInput
+from textual_bayes.files.layout import Layout
 
 
 def _model(help: str) -> Any:
@@ -18,9 +19,10 @@ def _sampler(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Sampler")
 
 
+@flags.reads_files
 def fit(
     file: Annotated[
-        Path | None, typer.Argument(help="Labelled examples: JSON Lines, JSON, CSV or TSV.")
+        Path | None, typer.Argument(help="Labelled examples: CSV, TSV, xlsx, JSON or JSON Lines.")
     ] = None,
     constraints: Annotated[str | None, typer.Option(help="What a good prompt for this task says.")] = None,
     job_file: Annotated[
@@ -56,18 +58,17 @@ def fit(
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
     estimate: flags.Estimate = False,
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
-    target_column: flags.TargetColumn = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Sample prompts for a task, from a file of examples."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import estimate_and_run
-    from textual_bayes.files.columns import Columns
     from textual_bayes.files.documents import read_document
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.examples import read
+    from textual_bayes.files.labels import likely_choices
 
     schedule = given(chains=chains, warmup=warmup, steps=steps, thin=thin)
     flagged = given(
@@ -85,8 +86,11 @@ def fit(
     if body.keys().isdisjoint({"constraints", "pipeline"}):
         raise InvalidInput("say what a good prompt is, with --constraints TEXT or in --job-file")
     if file:
-        columns = Columns(input_column, context_column, target_column)
-        body["examples"] = read_examples(file, columns.for_job(body))
+        body["examples"] = read(file, layout.for_job(body))
+        if body.keys().isdisjoint({"choices", "answer_type"}) and (
+            labels := likely_choices(body["examples"])
+        ):
+            layout.notify(f"if {', '.join(map(repr, labels))} are the only answers, say so with --choices.")
     with connect(url) as connection:
         estimate_and_run(
             connection, connection.client.estimate, connection.client.fit, body, estimate, as_json

@@ -1,9 +1,15 @@
 """Flags that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from textual_bayes.files.layout import OPTIONS, Layout
+from textual_bayes.text import printable
 
 Url = Annotated[
     str | None,
@@ -15,9 +21,7 @@ Context = Annotated[str | None, typer.Option(help="A passage to answer from.")]
 Plot = Annotated[Path | None, typer.Option(help="Draw an evaluation into a new .svg, .png or .pdf file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-InputColumn = Annotated[str | None, typer.Option(help="The column of inputs.", rich_help_panel="File")]
-ContextColumn = Annotated[str | None, typer.Option(help="The column of contexts.", rich_help_panel="File")]
-TargetColumn = Annotated[str | None, typer.Option(help="The column of targets.", rich_help_panel="File")]
+ExampleFile = Annotated[Path, typer.Argument(help="Labelled examples: CSV, TSV, xlsx, JSON or JSON Lines.")]
 
 MaxCalls = Annotated[int | None, typer.Option(help="Cap on hosted calls.", rich_help_panel="Budget")]
 MaxTokens = Annotated[int | None, typer.Option(help="Cap on hosted tokens.", rich_help_panel="Budget")]
@@ -41,6 +45,33 @@ Alpha = Annotated[
 Delta = Annotated[
     float | None, typer.Option(help="The chance that this bound fails.", rich_help_panel="Confidence")
 ]
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the flags that say how to read a file in place of the command's `layout` argument."""
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        said = {name: arguments.pop(name) for name in OPTIONS}
+        command(**arguments, layout=Layout(**said, notify=_notice))
+
+    own = inspect.signature(command).parameters.values()
+    parameters = [each for each in own if each.name != "layout"] + [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(help=help, rich_help_panel="File")],
+        )
+        for name, help in OPTIONS.items()
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
+def _notice(text: str) -> None:
+    typer.echo(f"notice: {printable(text)}", err=True)
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
 from textual_bayes.cli import display, reports
 from textual_bayes.cli.connection import Connection
 from textual_bayes.client import Client
@@ -13,16 +11,6 @@ from textual_bayes.schemas.replies import Background, Estimate, Job
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation
 
 B = TypeVar("B", bound=Background)
-
-REPORTS = 10
-"""Where there is no terminal to redraw, progress is this many lines."""
-
-_DOING = {
-    "prepare": "Starting chains",
-    "sample": "Sampling prompts",
-    "baselines": "Preparing baselines",
-    "answer": "Answering labelled rows",
-}
 
 
 def estimate_and_run(
@@ -48,23 +36,8 @@ def estimate_and_run(
 
 
 def follow(connection: Connection, started: B) -> B:
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    progress = Progress(*columns, console=display.err, disable=not display.err.is_terminal)
-    bar = progress.add_task("Starting", total=None)
-    reported = 0
-
-    def show(current: B) -> None:
-        nonlocal reported
-        done, total = current.progress.done, current.progress.total
-        doing = "Waiting for a model" if current.waiting else _DOING.get(current.stage or "", "Finishing")
-        progress.update(bar, description=doing, completed=done, total=total)
-        if progress.disable and total and done * REPORTS // total > reported:
-            reported = done * REPORTS // total
-            display.say(f"{doing}: {display.progress(current)}", display.err)
-
     try:
-        with progress:
-            return connection.client.wait(started, on_progress=show)
+        return connection.client.wait(started, progress=True)
     except KeyboardInterrupt:
         if connection.backend:
             advice = (

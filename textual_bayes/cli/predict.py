@@ -1,53 +1,55 @@
 """`predict`, `score` and `feedback`: ask a job for answers, and tell it how they turned out."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from textual_bayes.cli import flags
-from textual_bayes.errors import TextualBayesError
-from textual_bayes.text import shorten
-
-if TYPE_CHECKING:
-    from textual_bayes.schemas.predictions import Failure, Prediction
-
-ROWS_AT_ONCE = 8
-"""Few, so that answers appear as they come, and Ctrl-C wastes little."""
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files.layout import Layout
 
 Samples = Annotated[int | None, typer.Option(help="Draw exactly so many answers.")]
 
 
+@flags.reads_files
 def predict(
     job: flags.Job,
     input: Annotated[str, typer.Argument(help="The text to answer, or a file of inputs.")],
     context: flags.Context = None,
     samples: Samples = None,
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A new CSV file for the answers to a file of inputs."),
+    ] = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Answer with a job's sampled prompts."""
     from textual_bayes.cli import display
+    from textual_bayes.cli.batches import answer_all
     from textual_bayes.cli.connection import connect
-    from textual_bayes.files.columns import Columns
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.cells import SHEET_ENCODING
+    from textual_bayes.files.documents import creating
+    from textual_bayes.files.examples import read
 
-    columns = Columns(input_column, context_column, targets="ignored")
-    rows = read_examples(Path(input), columns) if _names_a_file(input) else None
+    rows = read(input, replace(layout, targets="ignored")) if _names_a_file(input) else None
+    if output and (rows is None or output.suffix.lower() != ".csv"):
+        raise InvalidInput("--output takes a name that ends in .csv, and goes with a file of inputs")
     with connect(url) as connection:
         client = connection.client
         if rows is None:
             prediction = client.predict(job, input, context=context, samples=samples)
             (display.print_json if as_json else display.print_prediction)(prediction)
-        else:
-            rows = [{"context": context} | row for row in rows]
-            _answer_all(lambda batch: client.predict_batch(job, batch, samples=samples), rows, as_json)
+            return
+        rows = [{"context": context} | row for row in rows]
+        with creating(output, SHEET_ENCODING) if output else nullcontext() as sheet:
+            answer_all(lambda batch: client.predict_batch(job, batch, samples=samples), rows, as_json, sheet)
 
 
 def score(
@@ -94,32 +96,3 @@ def _names_a_file(text: str) -> bool:
     # A misspelt file name must be an error, not a question that gets a confident answer.
     # `os.path`, because `Path` raises on a question that is too long to be a name.
     return os.path.isfile(text) or (text.lower().endswith(SUFFIXES) and " " not in text)  # noqa: PTH113
-
-
-def _answer_all(
-    ask: Callable[[Sequence[dict[str, Any]]], Iterable[Prediction | Failure]],
-    rows: Sequence[dict[str, Any]],
-    as_json: bool,
-) -> None:
-    """A row that fails does not lose the answers to the others, and nor does Ctrl-C."""
-    from textual_bayes.cli import display
-    from textual_bayes.schemas.predictions import Failure
-
-    results: list[Prediction | Failure] = []
-    try:
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            batch = rows[start : start + ROWS_AT_ONCE]
-            for row, result in zip(batch, ask(batch), strict=True):
-                results.append(result)
-                if isinstance(result, Failure):
-                    display.say(f"row {len(results)}: {result.error}", display.err)
-                elif not as_json:
-                    display.say(shorten(" ".join(row["input"].split()), 100))
-                    display.print_prediction(result, indent="  ")
-            if all(isinstance(each, Failure) and each.code != "InvalidInput" for each in results[start:]):
-                break  # The fault is the model's, and not the rows'.
-    finally:
-        if as_json and results:
-            display.print_json(results)
-    if missing := len(rows) - sum(not isinstance(result, Failure) for result in results):
-        raise TextualBayesError(f"{missing:,} of {len(rows):,} rows got no answer")

@@ -1,69 +1,25 @@
 """Printing evaluations, calibrations and live figures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from textual_bayes import wording
 from textual_bayes.cli import display
 from textual_bayes.errors import InvalidInput
-from textual_bayes.evaluation.report import Figure, Method, MethodReport
 from textual_bayes.files.documents import creating
 from textual_bayes.schemas.claims import Filtered, ScoredClaims
 from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.replies import Background
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation, Study
 
-_Columns = Mapping[str, Callable[[MethodReport], Figure | float | None]]
-
-_TABLES: Mapping[str, _Columns] = {
-    "Answers": {"accuracy": lambda each: each.accuracy, "AUC": lambda each: each.auc},
-    "Raw agreement": {
-        "ECE": lambda each: each.raw.ece if each.raw else None,
-        "floor": lambda each: each.raw.ece_floor if each.raw else None,
-        "Brier": lambda each: each.raw.brier if each.raw else None,
-    },
-    "Calibrated confidence": {
-        "ECE": lambda each: each.calibrated.ece if each.calibrated else None,
-        "floor": lambda each: each.calibrated.ece_floor if each.calibrated else None,
-        "Brier": lambda each: each.calibrated.brier if each.calibrated else None,
-    },
-    "Calibrated Brier score, minus the posterior's": {"gap": lambda each: each.brier_gap},
-    "Abstention": {
-        "mean risk": lambda each: each.mean_risk,
-        "answered": lambda each: each.coverage,
-        "error": lambda each: each.answered_error,
-    },
-    "AUC for unanswerable questions": {
-        "no context": lambda each: each.unanswerable_auc.get("no_context"),
-        "random context": lambda each: each.unanswerable_auc.get("random_context"),
-    },
-    "Cost of a row": {
-        "calls": lambda each: each.cost.calls,
-        "tokens": lambda each: each.cost.tokens,
-        "US cents": lambda each: 100 * each.cost.usd.value or None if each.cost.usd else None,
-    },
-}
-
 
 def print_evaluation(evaluation: Evaluation) -> None:
     _print_study("Evaluation", evaluation)
     if (report := evaluation.report) is None:
         return
-    if report.methods:
-        display.say("Brackets hold 95% intervals. An ECE near its floor is as low as these rows can show.")
-    for method, points in report.factuality.items():
-        display.heading(method)
-        rows = [(f"{point.target:.2f}", _show(point.factuality), _show(point.removed)) for point in points]
-        display.print_table(rows, ("target", "factuality", "claims removed"))
-    for title, columns in _TABLES.items():
-        _print_figures(title, columns, report.methods)
-    for method, each in report.methods.items():
-        if each.failed or each.ungraded or each.ungrouped:
-            counts = (
-                f"{each.failed:,} rows failed, {each.ungraded:,} are ungraded, {each.ungrouped:,} ungrouped"
-            )
-            display.say(f"{method}: {counts}")
-    for note in report.notes:
-        display.say(note)
+    for table in wording.report_tables(report):
+        display.print_titled(table)
+    display.say("\n".join(["", *wording.report_notes(report)]))
 
 
 def print_calibration(run: CalibrationRun) -> None:
@@ -81,10 +37,12 @@ def print_live(live: LiveReport) -> None:
         f"{live.predictions:,} predictions, {live.abstained:,} abstentions, {live.labelled:,} with feedback"
     )
     if live.reliability:
-        ece, floor = _show(live.reliability.ece), _show(live.reliability.ece_floor)
-        display.say(f"Accuracy {_show(live.accuracy)}; ECE {ece}, with a floor of {floor}")
+        ece, floor = wording.figure(live.reliability.ece), wording.figure(live.reliability.ece_floor)
+        display.say(f"Accuracy {wording.figure(live.accuracy)}; ECE {ece}, with a floor of {floor}")
     if live.answered_error:
-        display.say(f"Error among {live.answered:,} answered under the bound: {_show(live.answered_error)}")
+        display.say(
+            f"Error among {live.answered:,} answered under the bound: {wording.figure(live.answered_error)}"
+        )
     display.warn(live.warnings)
 
 
@@ -113,7 +71,7 @@ def check_plot_path(path: Path) -> None:
 
 
 def save_plot(work: Background, path: Path) -> None:
-    from textual_bayes.charts import draw_report
+    from textual_bayes.charts.reports import draw_report
 
     check_plot_path(path)
     if not (isinstance(work, Evaluation) and work.report):
@@ -130,24 +88,7 @@ def _print_claims(title: str, rows: Sequence[Sequence[str]]) -> None:
 
 
 def _print_study(noun: str, study: Study) -> None:
-    display.say(f"{noun} {study.id} of {study.job}: {study.status}, {display.progress(study)}")
+    display.say(f"{noun} {study.id} of {study.job}: {study.status}, {wording.progress(study)}")
     if reason := study.error or study.waiting:
         display.say(f"Reason: {reason}")
     display.warn(study.warnings)
-
-
-def _print_figures(title: str, columns: _Columns, methods: Mapping[Method, MethodReport]) -> None:
-    known = {
-        name: get for name, get in columns.items() if any(get(each) is not None for each in methods.values())
-    }
-    if known:
-        display.heading(title)
-        rows = ([method, *(_show(get(each)) for get in known.values())] for method, each in methods.items())
-        display.print_table(rows, ("method", *known))
-
-
-def _show(figure: Figure | float | None) -> str:
-    if isinstance(figure, Figure):
-        digits = 3 if figure.value <= 1 else 0
-        return "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(figure.value, figure.low, figure.high, d=digits)
-    return "-" if figure is None else f"{figure:.3f}"

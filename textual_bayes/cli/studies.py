@@ -7,8 +7,10 @@ import typer
 
 from textual_bayes.cli import flags
 from textual_bayes.cli.flags import given
+from textual_bayes.files.layout import Layout
 
 
+@flags.reads_files
 def evaluate(
     job: flags.Job,
     file: Annotated[Path, typer.Argument(help="Labelled rows that the job was not fitted on.")],
@@ -31,18 +33,16 @@ def evaluate(
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
     estimate: flags.Estimate = False,
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
-    target_column: flags.TargetColumn = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Compare a job's accuracy and confidence with baselines, on your own rows."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import estimate_and_run
     from textual_bayes.cli.reports import check_plot_path, save_plot
-    from textual_bayes.files.columns import Columns
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.examples import read
 
     if plot:
         check_plot_path(plot)
@@ -58,9 +58,9 @@ def evaluate(
     )
     with connect(url) as connection:
         client = connection.client
-        columns = Columns(input_column, context_column, target_column).for_job(client.job(job).config)
-        body["examples"] = read_examples(file, columns)
-        body |= given(calibration_examples=calibration_file and read_examples(calibration_file, columns))
+        layout = layout.for_job(client.job(job).config)
+        body["examples"] = read(file, layout)
+        body |= given(calibration_examples=calibration_file and read(calibration_file, layout))
         ended = estimate_and_run(
             connection, client.estimate_evaluation, client.evaluate, body, estimate, as_json
         )
@@ -68,6 +68,7 @@ def evaluate(
         save_plot(ended, plot)
 
 
+@flags.reads_files
 def recalibrate(
     job: flags.JobId,
     file: Annotated[
@@ -83,17 +84,15 @@ def recalibrate(
     max_calls: flags.MaxCalls = None,
     max_tokens: flags.MaxTokens = None,
     max_usd: flags.MaxUsd = None,
-    input_column: flags.InputColumn = None,
-    context_column: flags.ContextColumn = None,
-    target_column: flags.TargetColumn = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Calibrate a job again without sampling again. Its old calibration is kept."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import follow, report
-    from textual_bayes.files.columns import Columns
-    from textual_bayes.files.examples import read_examples
+    from textual_bayes.files.examples import read
 
     body = given(
         alpha=alpha,
@@ -104,9 +103,7 @@ def recalibrate(
         budget=given(max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd),
     )
     with connect(url) as connection:
-        columns = Columns(input_column, context_column, target_column).for_job(
-            connection.client.job(job).config
-        )
-        rows = read_examples(file, columns) if file else []
+        layout = layout.for_job(connection.client.job(job).config)
+        rows = read(file, layout) if file else []
         with connection.working():
             report(connection, follow(connection, connection.client.recalibrate(job, rows, **body)), as_json)

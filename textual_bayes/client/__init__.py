@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, overload
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Self, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 from textual_bayes import errors
+from textual_bayes.client import fields as kinds
 from textual_bayes.client.http import Api
+from textual_bayes.client.progress import showing_progress
 from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.evaluation.trials import Answer
+from textual_bayes.files.examples import PYTHON, Source, read
 from textual_bayes.schemas.claims import Filtered, ScoredClaims, Split
 from textual_bayes.schemas.predictions import MOST_INPUTS, Batch, Failure, Feedback, LiveReport, Prediction
 from textual_bayes.schemas.replies import Background, Estimate, Job, Page, Sample, Step
@@ -16,7 +21,6 @@ from textual_bayes.schemas.studies import CalibrationRun, Evaluation
 
 B = TypeVar("B", bound=Background)
 
-Rows = Iterable[Mapping[str, Any]]
 
 _POLL_SECONDS = 0.25
 _SILENCE_SECONDS = 60
@@ -32,6 +36,7 @@ class Client:
 
     `wait`, `cancel`, `resume`, `promote` and `delete` take a job's id, or any object that `fit`,
     `evaluate` or `recalibrate` returned. `fields` are the other fields of a route's body.
+    Examples may be a list of dicts, a DataFrame, or the path of a file.
     """
 
     def __init__(self, url: str, api_key: str | None = None) -> None:
@@ -40,74 +45,65 @@ class Client:
     def fit(
         self,
         constraints: str | None = None,
-        examples: Rows = (),
+        examples: Source = (),
         *,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[kinds.JobFields],
     ) -> Job:
         """Start a job, without waiting for it."""
-        body = _with_rows(constraints=constraints, examples=examples, **fields)
+        body = _job_body(constraints, examples, fields)
         return self._api.ask(Job, "POST", "/jobs", body, headers=_idempotent(idempotency_key))
 
-    def estimate(self, constraints: str | None = None, examples: Rows = (), **fields: Any) -> Estimate:
+    def estimate(
+        self, constraints: str | None = None, examples: Source = (), **fields: Unpack[kinds.JobFields]
+    ) -> Estimate:
         """What `fit` with these arguments would ask of hosted models. Nothing is spent."""
-        body = _with_rows(constraints=constraints, examples=examples, **fields)
-        return self._api.ask(Estimate, "POST", "/jobs/estimate", body)
+        return self._api.ask(Estimate, "POST", "/jobs/estimate", _job_body(constraints, examples, fields))
 
-    def extend(self, job_id: str, steps: int, **fields: Any) -> Job:
+    def extend(self, job_id: str, steps: int, **fields: Unpack[kinds.ExtendFields]) -> Job:
         """Start a new job that takes a succeeded job's chains `steps` further."""
         return self._api.ask(Job, "POST", f"{_path(job_id)}/extend", {"steps": steps, **fields})
 
     @overload
-    def wait(self, job: str, *, on_progress: Callable[[Job], None] | None = None) -> Job: ...
+    def wait(
+        self, job: str, *, progress: bool = ..., on_progress: Callable[[Job], None] | None = ...
+    ) -> Job: ...
     @overload
-    def wait(self, job: B, *, on_progress: Callable[[B], None] | None = None) -> B: ...
-    def wait(self, job: Any, *, on_progress: Any = None) -> Any:
-        """Block until it has ended in any way: check its `status`. It outlasts a server's restart."""
-        heard_at: float | None = None
-        while True:
-            try:
-                current = self._act("GET", job)
-            except (errors.ServerError, errors.RateLimited):
-                if heard_at is None or time.monotonic() - heard_at > _SILENCE_SECONDS:
-                    raise
-            else:
-                heard_at = time.monotonic()
-                if on_progress:
-                    on_progress(current)
-                if not current.is_active:
-                    return current
-            time.sleep(_POLL_SECONDS)
+    def wait(self, job: B, *, progress: bool = ..., on_progress: Callable[[B], None] | None = ...) -> B: ...
+    def wait(self, job: Any, *, progress: bool = False, on_progress: Any = None) -> Any:
+        """Block until it has ended in any way: check its `status`. It outlasts a server's restart.
+
+        `progress` shows a bar. `on_progress` is called with each look at it, and may raise to stop waiting.
+        """
+        with showing_progress() if progress else nullcontext() as show:
+            for current in self._watch(job):
+                for callback in filter(None, (show, on_progress)):
+                    callback(current)
+        return current
 
     def predict(
+        self, job: str, input: str, *, context: str | None = None, **fields: Unpack[kinds.AskingFields]
+    ) -> Prediction:
+        body = {"job": job, "input": input, "context": context, **fields}
+        return self._api.ask(Prediction, "POST", "/predict", body)
+
+    def predict_batch(
+        self, job: str, inputs: Source | Iterable[str], **fields: Unpack[kinds.AskingFields]
+    ) -> Iterator[Prediction | Failure]:
+        """A result for each input, in order. Any number may be given: they are sent a batch at a time."""
+        rows = read(inputs, replace(PYTHON, targets="ignored"))
+        for start in range(0, len(rows), MOST_INPUTS):
+            body = {"job": job, "inputs": rows[start : start + MOST_INPUTS], **fields}
+            yield from self._api.ask(Batch, "POST", "/predict/batch", body).items
+
+    def score(
         self,
         job: str,
         input: str,
+        answer: str,
         *,
         context: str | None = None,
-        samples: int | None = None,
-        seed: int | None = None,
-        store: bool = True,
-    ) -> Prediction:
-        options = {"context": context, "samples": samples, "seed": seed, "store": store}
-        return self._api.ask(Prediction, "POST", "/predict", {"job": job, "input": input, **options})
-
-    def predict_batch(
-        self, job: str, inputs: Sequence[str | Mapping[str, Any]], **fields: Any
-    ) -> Iterator[Prediction | Failure]:
-        """A result for each input, in order. Any number may be given: they are sent a batch at a time."""
-        for start in range(0, len(inputs), MOST_INPUTS):
-            rows = [
-                {"input": each} if isinstance(each, str) else each
-                for each in inputs[start : start + MOST_INPUTS]
-            ]
-            asked = [{name: row[name] for name in ("input", "context") if name in row} for row in rows]
-            yield from self._api.ask(
-                Batch, "POST", "/predict/batch", {"job": job, "inputs": asked, **fields}
-            ).items
-
-    def score(
-        self, job: str, input: str, answer: str, *, context: str | None = None, **fields: Any
+        **fields: Unpack[kinds.AskingFields],
     ) -> Prediction:
         """How far the job supports an answer that you already have."""
         body = {"job": job, "input": input, "answer": answer, "context": context, **fields}
@@ -124,37 +120,57 @@ class Client:
     def split_claims(self, job: str, input: str, answer: str) -> Split:
         return self._api.ask(Split, "POST", "/claims/split", {"job": job, "input": input, "answer": answer})
 
-    def score_claims(self, job: str, input: str, **fields: Any) -> ScoredClaims:
+    def score_claims(self, job: str, input: str, **fields: Unpack[kinds.ScoreClaimsFields]) -> ScoredClaims:
         """A long answer's claims, each with its support among the job's other answers."""
         return self._api.ask(ScoredClaims, "POST", "/claims/score", {"job": job, "input": input, **fields})
 
-    def filter_claims(self, job: str, input: str, **fields: Any) -> Filtered:
+    def filter_claims(self, job: str, input: str, **fields: Unpack[kinds.FilterFields]) -> Filtered:
         """A long answer with only the claims that pass the job's threshold."""
         return self._api.ask(Filtered, "POST", "/claims/filter", {"job": job, "input": input, **fields})
 
     def calibrate_claims(
-        self, job_id: str, answers: Rows, *, labelled_by: Labeller, **fields: Any
+        self,
+        job_id: str,
+        answers: Iterable[Mapping[str, Any]],
+        *,
+        labelled_by: Labeller,
+        **fields: Unpack[kinds.GuaranteeFields],
     ) -> CalibrationRun:
         """Set the threshold from answers whose `claims` each have a `score` and a label, `correct`."""
         body = {"answers": list(map(dict, answers)), "labelled_by": labelled_by, **fields}
         return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/claims/calibrate", body)
 
-    def recalibrate(self, job_id: str, examples: Rows = (), **fields: Any) -> CalibrationRun:
+    def recalibrate(
+        self, job_id: str, examples: Source = (), **fields: Unpack[kinds.RecalibrateFields]
+    ) -> CalibrationRun:
         """Start a new calibration, without waiting for it."""
-        body = _with_rows(examples=examples, **fields)
+        body = self._rows_for(job_id, examples=examples) | fields
         return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/recalibrate", body)
 
     def evaluate(
-        self, job: str, examples: Rows, *, idempotency_key: str | None = None, **fields: Any
+        self,
+        job: str,
+        examples: Source,
+        *,
+        calibration_examples: Source = (),
+        idempotency_key: str | None = None,
+        **fields: Unpack[kinds.EvaluationFields],
     ) -> Evaluation:
         """Start a comparison with baselines, without waiting for it."""
-        body = _with_rows(job=job, examples=examples, **fields)
+        rows = self._rows_for(job, examples=examples, calibration_examples=calibration_examples)
+        body = {"job": job, **rows, **fields}
         return self._api.ask(Evaluation, "POST", "/evaluations", body, headers=_idempotent(idempotency_key))
 
-    def estimate_evaluation(self, job: str, examples: Rows, **fields: Any) -> Estimate:
-        return self._api.ask(
-            Estimate, "POST", "/evaluations/estimate", _with_rows(job=job, examples=examples, **fields)
-        )
+    def estimate_evaluation(
+        self,
+        job: str,
+        examples: Source,
+        *,
+        calibration_examples: Source = (),
+        **fields: Unpack[kinds.EvaluationFields],
+    ) -> Estimate:
+        rows = self._rows_for(job, examples=examples, calibration_examples=calibration_examples)
+        return self._api.ask(Estimate, "POST", "/evaluations/estimate", {"job": job, **rows, **fields})
 
     def job(self, job: str) -> Job:
         return self._api.ask(Job, "GET", _path(job))
@@ -231,11 +247,28 @@ class Client:
         kind, id = (Job, job) if isinstance(job, str) else (type(job), job.id)
         return self._api.ask(kind, method, _path(id, kind) + action, body)
 
+    def _watch(self, job: str | Background) -> Iterator[Background]:
+        heard_at: float | None = None
+        while True:
+            try:
+                current = self._act("GET", job)
+            except (errors.ServerError, errors.RateLimited):
+                if heard_at is None or time.monotonic() - heard_at > _SILENCE_SECONDS:
+                    raise
+            else:
+                heard_at = time.monotonic()
+                yield current
+                if not current.is_active:
+                    return
+            time.sleep(_POLL_SECONDS)
 
-def _with_rows(**body: Any) -> dict[str, Any]:
-    return {
-        name: list(map(dict, value)) if name.endswith("examples") else value for name, value in body.items()
-    }
+    def _rows_for(self, job: str, **sources: Source) -> dict[str, Any]:
+        layout = PYTHON.for_job(self.job(job).config)
+        return {field: read(source, layout) for field, source in sources.items()}
+
+
+def _job_body(constraints: str | None, examples: Source, fields: kinds.JobFields) -> dict[str, Any]:
+    return {"constraints": constraints, "examples": read(examples, PYTHON.for_job(fields)), **fields}
 
 
 def _idempotent(key: str | None) -> dict[str, str]:

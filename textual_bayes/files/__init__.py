@@ -1,1 +1,1 @@
-"""Reading examples from the files that people have: JSON Lines, JSON, CSV and TSV."""
+"""Reading examples from what people have. Start at `examples.py`."""

@@ -1,6 +1,5 @@
 """A sheet of claims to label: written with one row a claim, and read back with its labels."""
 
-import csv
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from typing import Any, TextIO
 
 from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.cells import as_text, from_text
-from textual_bayes.files.columns import Columns, MissingColumn
+from textual_bayes.files.cells import from_text, write_rows
+from textual_bayes.files.decoding import File
 from textual_bayes.files.examples import read_records
+from textual_bayes.files.layout import Layout, MissingColumn
 from textual_bayes.schemas.claims import ScoredClaims
 
 HEADER = ("answer_number", "input", "claim", "score", "correct", "labelled_by", "context", "model", "job")
@@ -29,33 +29,25 @@ class LabelledClaims:
 
 class SheetWriter:
     def __init__(self, file: TextIO) -> None:
-        self._file, self._writer, self._answers = file, csv.writer(file), 0
-        self._writer.writerow(HEADER)
+        self._file, self._answers = file, 0
+        write_rows(file, [HEADER])
 
     def add(self, scored: ScoredClaims) -> None:
         self._answers += 1
+        marks = {True: "yes", False: "no", None: ""}
         rows: list[tuple[object, ...]] = [
-            (
-                as_text(claim.text),
-                claim.score,
-                {True: "yes", False: "no", None: ""}[claim.correct],
-                scored.labelled_by,
-            )
-            for claim in scored.claims
+            (claim.text, claim.score, marks[claim.correct], scored.labelled_by) for claim in scored.claims
         ]
         # An answer without claims still counts as an answer, so it gets an empty row.
-        source = as_text(scored.context or ""), as_text(scored.model or ""), scored.job
-        self._writer.writerows(
-            (self._answers, as_text(scored.input), *row, *source) for row in rows or [("",) * 4]
-        )
-        self._file.flush()
+        source = scored.context, scored.model, scored.job
+        write_rows(self._file, ((self._answers, scored.input, *row, *source) for row in rows or [("",) * 4]))
 
 
 def read_labelled_claims(path: Path, job_id: str) -> LabelledClaims:
     answers: dict[tuple[str, ...], dict[str, Any]] = {}
-    labellers = set()
+    labellers, file = set(), File.open(path)
     try:
-        for place, cells in _rows(path):
+        for place, cells in _rows(file):
             if cells["job"] not in ("", job_id):
                 raise InvalidInput(f"{place}: these scores are of another job, and mean nothing for {job_id}")
             # With the question in the key, sheets that were pasted together do not mix their answers.
@@ -73,8 +65,9 @@ def read_labelled_claims(path: Path, job_id: str) -> LabelledClaims:
     return LabelledClaims(list(answers.values()), "judge" if "judge" in labellers else "user")
 
 
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    for place, record in read_records(path, Columns(input="score", target="correct")):
+def _rows(file: File) -> Iterator[tuple[str, dict[str, str]]]:
+    # The header is the row that names these two.
+    for place, record in read_records(file, Layout(input_column="score", target_column="correct")):
         given = {"_".join(name.lower().split()): value for name, value in record.items()}
         cells = {name: "" if given.get(name) is None else str(given[name]).strip() for name in HEADER}
         # A stray note under the table would otherwise count as an answer without a false claim.

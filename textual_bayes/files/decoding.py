@@ -1,12 +1,14 @@
-"""From a file's bytes to its text."""
+"""From a path to a file's bytes, and from those to its text."""
 
 import codecs
-import logging
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from textual_bayes.errors import InvalidInput
+from charset_normalizer import from_bytes
 
-logger = logging.getLogger(__name__)
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files.layout import Layout
 
 FILE_BYTES = 64 * 2**20
 
@@ -17,39 +19,82 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# What Excel saves as plain "CSV" around the world, commonest first.
+_LATIN = ["cp1252", "cp1250", "mac_roman", "cp850"]
+_OTHER_SCRIPTS = ["cp1251", "gb18030", "big5", "cp932", "cp949", "cp1253", "cp1255", "cp1256"]
+_NEAR_TIE = 0.05
+"""In the detector's measure of how garbled a reading is. Short texts read plausibly in several encodings."""
 
 
-def read_text(path: Path) -> str:
-    """The text, with every line ending in a plain line feed."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot be read: {error.strerror}") from error
-    if len(data) > FILE_BYTES:
-        raise InvalidInput(f"is larger than the limit of {FILE_BYTES // 2**20} MiB")
-    if data.startswith(_SPREADSHEETS):
-        raise InvalidInput("is a workbook or an archive: save it as CSV")
-    text = _decode(data, path).lstrip("\ufeff").rstrip("\x1a")
+@dataclass(frozen=True)
+class File:
+    name: str
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def open(cls, path: Path) -> "File":
+        try:
+            with path.open("rb") as file:
+                data = file.read(FILE_BYTES + 1)
+        except OSError as error:
+            raise InvalidInput(f"{path.name}: cannot be read: {error.strerror}") from error
+        if len(data) > FILE_BYTES:
+            raise InvalidInput(f"{path.name}: is larger than the limit of {FILE_BYTES // 2**20} MiB")
+        return cls(path.name, data)
+
+    def text(self, layout: Layout) -> str:
+        return with_line_feeds(_decode(self, layout).lstrip("\ufeff").rstrip("\x1a"))
+
+
+def with_line_feeds(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+def _decode(file: File, layout: Layout) -> str:
+    data, option = file.data, layout.option("encoding")
+    encoding = layout.encoding or next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     if encoding is None and b"\x00" in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
         return data.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        fault = InvalidInput(f"line {line} is not valid {error.encoding.upper()}: save the file as UTF-8")
-        # Valid UTF-8 before the fault means a damaged file, not another encoding.
-        if encoding or not data[: error.start].isascii():
-            raise fault from None
-    try:
-        text = data.decode("cp1252")
-    except UnicodeDecodeError:
-        raise fault from None
-    logger.warning("%s is not UTF-8, so it was read as Windows-1252. Check its accented letters.", path.name)
+        # Mostly valid UTF-8 means a damaged file, and not another encoding.
+        damaged = encoding or data.startswith(codecs.BOM_UTF8) or _is_mostly_utf8(data)
+        if damaged or not (guess := _guess_encoding(data)):
+            line = data.count(b"\n", 0, error.start) + 1
+            raise InvalidInput(
+                f"line {line} is not valid {(encoding or 'utf-8').upper()}: "
+                f"save the file as UTF-8, or name its encoding with {option}"
+            ) from None
+    except (LookupError, ValueError):
+        raise InvalidInput(f"{encoding!r} is not a known encoding") from None
+    text = data.decode(guess)
+    sample = re.search(r".{0,12}[^\x00-\x7f].{0,20}", text[max(0, _first_accent(data) - 12) :])
+    layout.notify(
+        f"{file.name} is not UTF-8, so it was read as {guess}. If {sample[0] if sample else ''!r} "
+        f"looks wrong, name its encoding with {option}."
+    )
     return text
+
+
+def _first_accent(data: bytes) -> int:
+    return len(data) - len(data.lstrip(bytes(range(128))))
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    text = data.decode("utf-8", "replace")
+    return 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
+
+
+def _guess_encoding(data: bytes) -> str | None:
+    # Accents come one or two at a time, and other scripts in runs.
+    in_runs = (
+        sum(map(len, re.findall(rb"[\x80-\xff]{3,}", data))) > len(re.findall(rb"[\x80-\xff]", data)) / 4
+    )
+    names = _OTHER_SCRIPTS + _LATIN if in_runs else _LATIN
+    matches = list(from_bytes(data, cp_isolation=names, threshold=1, preemptive_behaviour=False))
+    near = [each for each in matches if each.chaos <= matches[0].chaos + _NEAR_TIE]
+    near = [each for each in near if each.encoding in _OTHER_SCRIPTS] or near
+    if in_runs and near:
+        near = [each for each in near if (each.chaos, each.coherence) == (near[0].chaos, near[0].coherence)]
+    return next((name for name in names if any(name in each.could_be_from_charset for each in near)), None)

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.decoding import read_text
+from textual_bayes.files.decoding import File
 
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(read_text(path))
-    except InvalidInput as error:
-        raise InvalidInput(f"{path.name}: {error}") from None
+        document = json.loads(File.open(path).data)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path.name}: not valid JSON ({error})") from None
     if not isinstance(document, dict):

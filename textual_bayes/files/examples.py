@@ -1,49 +1,115 @@
-"""From a file to examples in the shape that `POST /jobs` takes."""
+"""From a file, a DataFrame or a list of rows to examples in the shape that `POST /jobs` takes."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import Columns
-from textual_bayes.files.decoding import read_text
-from textual_bayes.files.formats import Record, json_records, table_records
+from textual_bayes.files.chats import flatten_chats
+from textual_bayes.files.decoding import File
+from textual_bayes.files.delimited import delimited_records
+from textual_bayes.files.labels import merge_labels
+from textual_bayes.files.layout import Layout, Record
+from textual_bayes.files.objects import json_records, python_records
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt")
+SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx")
+
+_ZIP = b"PK\x03\x04"
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an xls workbook, or has a password",
+    b"PAR1": "Parquet",
+    b"\x1f\x8b": "compressed",
+}
 
 
-def read_examples(path: Path, columns: Columns) -> list[dict[str, Any]]:
+class Frame(Protocol):
+    """A DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source = str | os.PathLike[str] | Frame | Iterable[Mapping[str, Any]]
+
+PYTHON = Layout(option=lambda name: f"read_examples({name}=...)")
+
+
+def read_examples(
+    source: Source,
+    *,
+    input_column: str | None = None,
+    context_column: str | None = None,
+    target_column: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> list[dict[str, Any]]:
+    """The rows of a file, a DataFrame or a list of dicts, each as `{input, context?, target?}`.
+
+    The client reads its `examples` in this way. Call it yourself to name columns, a sheet or an encoding.
+    """
+    names = input_column, context_column, target_column, sheet, encoding
+    return read(source, Layout(*names, targets="optional", option=PYTHON.option))
+
+
+def read(
+    source: Source | File | Iterable[str], layout: Layout, most: int | None = None
+) -> list[dict[str, Any]]:
+    if isinstance(source, str | os.PathLike):
+        source = File.open(Path(source).expanduser())
+    if not isinstance(source, File):
+        return _examples(python_records(source), layout, "", most)
     try:
-        examples = [_example(record, columns) for record in read_records(path, columns)]
+        examples = _examples(read_records(source, layout), layout, f"{source.name}: ", most)
     except InvalidInput as error:
-        raise InvalidInput(f"{path.name}: {error}") from None
+        raise InvalidInput(f"{source.name}: {error}") from None
     if not examples:
-        raise InvalidInput(f"{path.name}: holds no examples")
+        raise InvalidInput(f"{source.name}: holds no examples")
     return examples
 
 
-def read_records(path: Path, columns: Columns) -> Iterator[Record]:
-    text, suffix = read_text(path), path.suffix.lower()
+def read_records(file: File, layout: Layout) -> Iterator[Record]:
+    if file.data.startswith(_ZIP):
+        from textual_bayes.files.workbooks import workbook_records  # openpyxl is slow to import.
+
+        return workbook_records(file.data, layout)
+    for mark, kind in _OTHER_FORMATS.items():
+        if file.data.startswith(mark):
+            raise InvalidInput(f"is {kind}: save it as xlsx, CSV or JSON Lines")
+    text, suffix = file.text(layout), Path(file.name).suffix.lower()
     if not text.strip():
-        return
-    if suffix == ".txt" and columns.targets != "required":
+        return iter(())
+    if suffix == ".txt" and layout.targets != "required" and "\t" not in text.partition("\n")[0]:
         lines = enumerate(text.split("\n"), start=1)
-        yield from ((f"line {number}", {"input": line}) for number, line in lines if line.strip())
-    elif suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"):
-        yield from json_records(text)
-    else:
-        yield from table_records(text, columns)
+        return ((f"line {number}", {"input": line}) for number, line in lines if line.strip())
+    if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"):
+        return json_records(text)
+    return delimited_records(text, layout)
 
 
-def _example(record: Record, columns: Columns) -> dict[str, Any]:
+def _examples(records: Iterator[Record], layout: Layout, name: str, most: int | None) -> list[dict[str, Any]]:
+    def notify(notice: str) -> None:
+        layout.notify(name + notice)
+
+    filled = (record for record in records if any(cell not in (None, "") for cell in record[1].values()))
+    rows = list(islice(filled, most and most + 1))
+    if most and len(rows) > most:
+        raise InvalidInput(f"holds more than the limit of {most:,} examples")
+    examples = [_example(record, layout) for record in flatten_chats(rows, layout, notify)]
+    merge_labels(examples, notify)
+    return examples
+
+
+def _example(record: Record, layout: Layout) -> dict[str, Any]:
     place, cells = record
     try:
-        matched = columns.match(list(cells))
+        matched = layout.match(list(cells))
         values = {field: _value(field, cells[name]) for field, name in matched.items()}
     except InvalidInput as error:
         raise InvalidInput(f"{place}: {error}") from None
-    for field in columns.required:
+    for field in layout.required:
         if not values[field]:
             raise InvalidInput(f"{place}: the {field} ({matched[field]!r}) is empty")
     return {field: values[field] for field in ("input", "context", "target") if values.get(field)}

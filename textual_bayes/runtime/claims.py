@@ -12,17 +12,14 @@ from textual_bayes.factuality.calibrating import calibrate_claims
 from textual_bayes.factuality.judges import merge_claims
 from textual_bayes.factuality.scoring import ROUGH_SPLIT, ScoredAnswer
 from textual_bayes.keys import Key
-from textual_bayes.metrics import PREDICTIONS
-from textual_bayes.models import Models
+from textual_bayes.metrics import count_prediction
 from textual_bayes.runtime import rows
-from textual_bayes.runtime.assembly import Assembly
-from textual_bayes.runtime.caps import payer_accounts
 from textual_bayes.runtime.cautions import model_cautions
-from textual_bayes.runtime.metering import Meter
 from textual_bayes.runtime.recalibration import leak_warnings
+from textual_bayes.runtime.voters import Voters
 from textual_bayes.schemas.claims import CalibrateClaimsRequest, ClaimsRequest, Filtered, ScoredClaims, Split
 from textual_bayes.storage import Storage
-from textual_bayes.storage.records import Payer, StoredJob
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.task import Example, Question
 
 
@@ -31,19 +28,10 @@ class FactChecker:
     """Serves one request."""
 
     request: ClaimsRequest
-    storage: Storage
-    models: Models
-    payer: Payer | None = None
+    voters: Voters
 
-    @cached_property
-    def job(self) -> StoredJob:
-        return _giving_long_answers(self.storage.jobs.get_succeeded(self.request.job, "answer"))
-
-    @cached_property
-    def _assembly(self) -> Assembly:
-        return Assembly(
-            self.job.config, self.models, Meter(self.storage.spending, payer_accounts(self.payer))
-        )
+    def __post_init__(self) -> None:
+        self.job, self._assembly = _giving_long_answers(self.voters.job), self.voters.assemble()
 
     @cached_property
     def _key(self) -> Key:
@@ -69,6 +57,10 @@ class FactChecker:
         )
 
     def filter(self, rewrite: bool) -> Filtered:
+        return count_prediction(self.job.id, lambda: self.explain(rewrite))
+
+    def explain(self, rewrite: bool) -> Filtered:
+        """The same, without counting as traffic."""
         job, scored = self.job, self._score()
         calibration = job.calibration or calibrate_claims(
             [], job.config.voting.rule, job.config.calibration.guarantee
@@ -88,7 +80,6 @@ class FactChecker:
             )
         if rewrite and kept and prose is None:
             warnings.append("the judge did not rewrite the answer, so it is the kept claims as they are")
-        PREDICTIONS.labels("answered" if kept else "abstained").inc()
         return Filtered(
             answer=prose or " ".join(texts) or None,
             abstain=not kept,
@@ -103,7 +94,7 @@ class FactChecker:
 
     def _score(self) -> ScoredAnswer:
         config, question = self.job.config, self.request.question
-        ensemble = self.storage.steps.ensemble(self.job.id, config.sampler, config.draws)
+        ensemble = self.voters.ensemble(config.draws)
         runs = [Run(self._key.fold(index), prompts, question) for index, prompts in enumerate(ensemble)]
         return self._assembly.claim_scorer().score(self._key, question, runs, self.request.answer)
 

@@ -4,12 +4,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from textual_bayes.chat import ChatRequest, Completion
 from textual_bayes.errors import ModelError
 from textual_bayes.schemas.options import MOST_ANSWERS
-from textual_bayes.storage.spending import Account, SpendingStore
+from textual_bayes.storage.spending import Account
 from textual_bayes.surrogate.interface import (
     Sampled,
     SampleRequest,
@@ -42,12 +42,20 @@ Replies = dict[tuple[str, ChatRequest], Completion]
 """By role and request. Each draw has its own seed, so an equal request is the same draw asked for again."""
 
 
+class Ledger(Protocol):
+    """Holds spending under caps, as `SpendingStore` does."""
+
+    def reserve(self, accounts: Sequence[Account], most: Usage) -> None: ...
+
+    def settle(self, accounts: Sequence[Account], unspent: Usage) -> None: ...
+
+
 class Meter:
     """The usage of one slice or one prediction, by role. It belongs to one thread."""
 
     def __init__(
         self,
-        spending: SpendingStore,
+        spending: Ledger,
         accounts: Sequence[Account] = (),
         pace: Pace = PREDICTING,
         replies: Replies | None = None,

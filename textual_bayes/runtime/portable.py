@@ -1,10 +1,15 @@
-"""A job's posterior as a document."""
+"""A job's posterior as a document, and back."""
 
-from textual_bayes.schemas.posterior import ChainSamples, Posterior
+from textual_bayes.evaluation.baselines import Ensemble
+from textual_bayes.models import Models
+from textual_bayes.runtime.metering import Ledger
+from textual_bayes.runtime.voters import Voters
+from textual_bayes.schemas.posterior import ChainSamples, PosteriorDocument
 from textual_bayes.storage import Storage
+from textual_bayes.storage.records import Plan, StoredJob
 
 
-def export_posterior(reference: str, storage: Storage) -> Posterior:
+def export_posterior(reference: str, storage: Storage) -> PosteriorDocument:
     job = storage.jobs.get_succeeded(reference, "be exported")
     assert job.plan is not None, "a job is planned before it samples"
     view, options = storage.jobs.describe(job.id), job.config.sampler
@@ -16,7 +21,7 @@ def export_posterior(reference: str, storage: Storage) -> Posterior:
         chain.prompt.append(distinct.setdefault(tuple(sample.prompts[name] for name in names), len(distinct)))
         chain.log_likelihood.append(sample.log_likelihood)
         chain.length.append(sample.length)
-    return Posterior.model_construct(  # The limits on an import do not apply to what is already here.
+    return PosteriorDocument.model_construct(  # The limits on an import do not apply to what is already here.
         format="textual-bayes-posterior",
         version=1,
         config=job.config,
@@ -30,3 +35,17 @@ def export_posterior(reference: str, storage: Storage) -> Posterior:
         prompts={name: [texts[index] for texts in distinct] for index, name in enumerate(names)},
         chains=chains,
     )
+
+
+def to_voters(document: PosteriorDocument, models: Models, ledger: Ledger) -> Voters:
+    config, options = document.config, document.config.sampler
+    models.check(config.model_places(without="critic"))
+
+    def ensemble(size: int) -> Ensemble:
+        kept = options.schedule.samples
+        return [document.sample(chain, kept.index(step)) for chain, step in options.voters(size)]
+
+    job = StoredJob(
+        config.name or "", "succeeded", config, Plan.of(document), None, calibration=document.calibration
+    )
+    return Voters(job, ensemble, models, ledger)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cached_property
 
 from textual_bayes.ensemble.polling import Poll
 from textual_bayes.ensemble.reading import read_given
@@ -22,17 +21,15 @@ from textual_bayes.errors import (
     public_class,
 )
 from textual_bayes.keys import Key
-from textual_bayes.metrics import PREDICTIONS
-from textual_bayes.models import Models
+from textual_bayes.metrics import count_prediction
 from textual_bayes.runtime.assembly import Assembly
-from textual_bayes.runtime.caps import payer_accounts
 from textual_bayes.runtime.cautions import cautions
-from textual_bayes.runtime.metering import Meter
 from textual_bayes.runtime.verdicts import to_prediction
+from textual_bayes.runtime.voters import Voters
 from textual_bayes.schemas.predictions import Asking, Failure, Prediction
-from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.records import Payer, StoredJob
+from textual_bayes.storage.predictions import PredictionStore
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.task import Question, Task
 from textual_bayes.text import shorten
 
@@ -43,36 +40,27 @@ INPUTS_AT_ONCE = 16
 
 @dataclass
 class Predictor:
-    """Serves one request. The job is looked up once, so a name that moves cannot split a batch."""
+    """Serves one request."""
 
     asking: Asking
-    storage: Storage
-    models: Models
-    payer: Payer | None = None
-    keep_days: float | None = None
-    """How long predictions are stored, if at all."""
+    voters: Voters
+    store: PredictionStore | None = None
+    keep_days: float = 0
 
-    @cached_property
-    def job(self) -> StoredJob:
-        job = self.storage.jobs.get_succeeded(self.asking.job, "answer")
-        if job.config.is_long:
-            raise Conflict(f"job {job.id} gives long answers: use /claims/filter")
-        return job
-
-    @cached_property
-    def rule(self) -> Rule:
-        samples = self.asking.samples
-        return self.job.config.voting.rule if samples is None else Rule(samples, early_stop=False)
-
-    @cached_property
-    def ensemble(self) -> list[dict[str, str]]:
-        return self.storage.steps.ensemble(self.job.id, self.job.config.sampler, self.rule.samples)
+    def __post_init__(self) -> None:
+        self.job, samples = self.voters.job, self.asking.samples
+        if self.job.config.is_long:
+            raise Conflict(f"job {self.job.id} gives long answers: use /claims/filter")
+        self.rule = self.job.config.voting.rule if samples is None else Rule(samples, early_stop=False)
+        self.ensemble = self.voters.ensemble(self.rule.samples)
 
     def predict(self, question: Question) -> Prediction:
+        return self._keep(question, count_prediction(self.job.id, lambda: self.explain(question)[0]))
+
+    def explain(self, question: Question) -> tuple[Prediction, Poll]:
+        """With what each prompt said. It is neither stored nor counted as traffic."""
         assembly, poll = self._poll(question)
-        prediction = self._describe(assembly, poll)
-        PREDICTIONS.labels("abstained" if prediction.abstain else "answered").inc()
-        return self._keep(question, prediction)
+        return self._describe(assembly, poll), poll
 
     def predict_all(self, questions: Sequence[Question]) -> list[Prediction | Failure]:
         """One input's failure does not lose the others' answers."""
@@ -83,7 +71,6 @@ class Predictor:
             except TextualBayesError as error:
                 return Failure(error=str(error), code=public_class(error).__name__)
 
-        assert self.ensemble  # An unknown job fails the whole request.
         with ThreadPoolExecutor(INPUTS_AT_ONCE) as pool:
             futures = [pool.submit(copy_context().run, attempt, question) for question in questions]
         return [future.result() for future in futures]
@@ -101,9 +88,8 @@ class Predictor:
         return Key(("predict", secrets.randbits(63) if self.asking.seed is None else self.asking.seed))
 
     def _poll(self, question: Question) -> tuple[Assembly, Poll]:
-        meter = Meter(self.storage.spending, payer_accounts(self.payer))
         # The question is in the key, so that one seed does not give a whole batch the same draws.
-        assembly, key = Assembly(self.job.config, self.models, meter), self._key().fold(question.text)
+        assembly, key = self.voters.assemble(), self._key().fold(question.text)
         runs = [Run(key.fold(index), prompts, question) for index, prompts in enumerate(self.ensemble)]
         poll = assembly.pollster().poll(key, question, runs, self.rule.early_stop)
         if not poll.replies:
@@ -117,9 +103,9 @@ class Predictor:
         )
 
     def _keep(self, question: Question, prediction: Prediction, is_own: bool = True) -> Prediction:
-        if self.keep_days is not None and self.asking.store:
+        if self.store and self.asking.store:
             try:
-                self.storage.predictions.add(self.job, question, prediction, self.keep_days, is_own)
+                self.store.add(self.job, question, prediction, self.keep_days, is_own)
             except DatabaseUnavailable as error:  # The answer has been paid for.
                 logger.warning("A prediction was not stored: %s", error)
                 prediction.warnings.append("this prediction was not stored, so it cannot take feedback")

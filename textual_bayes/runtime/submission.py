@@ -14,7 +14,7 @@ from textual_bayes.runtime.caps import check_models
 from textual_bayes.runtime.defaults import with_defaults, with_moves
 from textual_bayes.runtime.estimation import estimate
 from textual_bayes.schemas.examples import to_examples
-from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.schemas.requests import ExtendRequest, JobConfig, JobSpec
 from textual_bayes.stages import downstream
 from textual_bayes.storage import Storage
@@ -58,7 +58,7 @@ def draft_extension(
     return _draft(config, training, held_out, models, payer, request.steps, warnings)
 
 
-def draft_import(posterior: Posterior, models: Models) -> Draft:
+def draft_import(posterior: PosteriorDocument, models: Models) -> Draft:
     models.check(posterior.config.model_places(without="critic"))  # It will only ever answer.
     return Draft(with_moves(posterior.config), inexact_reason=posterior.inexact_reason)
 

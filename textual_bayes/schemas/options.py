@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from textual_bayes.ensemble.calibration import Bound, Guarantee
 from textual_bayes.ensemble.stopping import Rule
+from textual_bayes.ensemble.voting import spread
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.likelihood import LikelihoodName
 from textual_bayes.sampler.prior import PromptStyle
@@ -106,6 +107,11 @@ class SamplerOptions(StrictModel):
     @property
     def schedule(self) -> Schedule:
         return Schedule(self.warmup, self.steps, self.thin)
+
+    def voters(self, count: int) -> list[tuple[int, int]]:
+        """The chain and step of the sample that gives each of `count` answers."""
+        kept = self.schedule.samples
+        return [(chain, kept[index]) for chain, index in spread(count, self.chains, len(kept))]
 
 
 class VotingOptions(StrictModel):

@@ -29,7 +29,7 @@ class ChainSamples(StrictModel):
     length: Annotated[list[Count], Field(fail_fast=True)]
 
 
-class Posterior(StrictModel):
+class PosteriorDocument(StrictModel):
     format: Literal["textual-bayes-posterior"]
     version: Literal[1]
     config: JobConfig
@@ -43,6 +43,9 @@ class Posterior(StrictModel):
     prompts: dict[str, Annotated[list[FilledText], Field(fail_fast=True)]]
     """By name, the texts of the distinct samples."""
     chains: list[ChainSamples]
+
+    def sample(self, chain: int, index: int) -> dict[str, str]:
+        return {name: texts[self.chains[chain].prompt[index]] for name, texts in self.prompts.items()}
 
     @model_validator(mode="before")
     @classmethod

@@ -21,6 +21,11 @@ class Reply(BaseModel):
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
+    def _repr_html_(self) -> str | None:
+        from textual_bayes.notebook import to_html  # It knows every kind of reply, so it comes after them.
+
+        return to_html(self)
+
 
 class Page(Reply, Generic[T]):
     items: list[T]

@@ -4,10 +4,12 @@ from typing import Any
 
 from textual_bayes.storage.answers import AnswerStore
 from textual_bayes.storage.background import BackgroundStore
+from textual_bayes.storage.browsing import StepBrowser
 from textual_bayes.storage.calibrations import CalibrationStore
 from textual_bayes.storage.copies import CopyStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.jobs import JobStore
+from textual_bayes.storage.operations import OperationsStore
 from textual_bayes.storage.pacing import PacingStore
 from textual_bayes.storage.predictions import PredictionStore
 from textual_bayes.storage.records import ID_PREFIXES
@@ -32,11 +34,18 @@ class Storage:
         self.pacing = PacingStore(self.database)
         self.work = WorkQueue(self.database)
         self.steps = StepStore(self.database)
+        self.browser = StepBrowser(self.database)
+        self.operations = OperationsStore(self.database)
         self.spending = SpendingStore(self.database)
 
     def store_of(self, id: str) -> BackgroundStore[Any]:
         stores: list[BackgroundStore[Any]] = [self.jobs, self.evaluations, self.calibrations]
         return next(store for store in stores if id.startswith(ID_PREFIXES[store.kind]))
+
+    def purge(self) -> None:
+        """Delete what has expired."""
+        self.predictions.purge()
+        self.operations.purge()
 
     def close(self) -> None:
         self.database.close()

@@ -1,6 +1,6 @@
 """Creating, finding and controlling what the workers do: jobs, evaluations and calibrations alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -10,14 +10,14 @@ from sqlalchemy.exc import IntegrityError
 
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.schemas.options import Budget
-from textual_bayes.schemas.replies import ACTIVE, Background, Page
+from textual_bayes.schemas.replies import ACTIVE, Background, Page, Status
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.storage import tables
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.drafts import Draft, example_rows, job_row, work_rows
 from textual_bayes.storage.lifecycle import end_job, lock_job, revoke_leases
 from textual_bayes.storage.records import Kind, Payer, StoredJob
-from textual_bayes.storage.tables import AnyRow, jobs, spending, work
+from textual_bayes.storage.tables import AnyRow, jobs, now, spending, work
 from textual_bayes.storage.views import describe_background
 from textual_bayes.task import Example, Question
 from textual_bayes.text import shorten
@@ -67,11 +67,18 @@ class BackgroundStore(Generic[V]):
         with self._database.reading() as connection:
             return self._describe(connection, [self._find(connection, reference)])[0]
 
-    def page(self, limit: int, cursor: str | None = None, owner: str | None = None) -> Page[V]:
+    def page(
+        self,
+        limit: int,
+        cursor: str | None = None,
+        owner: str | None = None,
+        statuses: Collection[Status] = (),
+    ) -> Page[V]:
         """Newest first."""
         query = _ROWS.where(jobs.c.kind == self.kind).order_by(jobs.c.id.desc()).limit(limit + 1)
         query = query if cursor is None else query.where(jobs.c.id < cursor)
         query = query if owner is None else query.where(jobs.c.owner == owner)
+        query = query.where(jobs.c.status.in_(statuses)) if statuses else query
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
             items = self._describe(connection, rows[:limit])
@@ -105,6 +112,8 @@ class BackgroundStore(Generic[V]):
             changes = {
                 "status": "queued",
                 "error": None,
+                "started_at": now(),
+                "started_from": None,
                 "finished_at": None,
                 "config": job.config | {"budget": budget.model_dump(mode="json")},
                 "payer": to_jsonable_python(payer),

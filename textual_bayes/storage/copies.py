@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy import ColumnElement, Connection, Table, false, insert, literal, select
 
 from textual_bayes.errors import Conflict
-from textual_bayes.schemas.posterior import Posterior
+from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.storage.calibrations import attach_calibration
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.drafts import SUCCEEDED, Draft, example_rows, job_row, work_rows
@@ -42,12 +42,9 @@ class CopyStore:
             _copy(connection, work, parent.id, job_id, work.c.stage == "sample", size=size, **reopened)
         return str(job_id)
 
-    def adopt(self, posterior: Posterior, draft: Draft) -> str:
+    def adopt(self, posterior: PosteriorDocument, draft: Draft) -> str:
         """A succeeded job that has the posterior's samples, and no examples or chains."""
-        plan = Plan(
-            posterior.surrogate, posterior.prompt_style, posterior.max_prompt_tokens, posterior.beta, {}
-        )
-        results = to_jsonable_python({"plan": plan, "diagnostics": posterior.diagnostics})
+        results = to_jsonable_python({"plan": Plan.of(posterior), "diagnostics": posterior.diagnostics})
         row = job_row(draft) | results | SUCCEEDED
         with self._database.writing() as connection:
             connection.execute(insert(jobs).values(row))
@@ -73,7 +70,7 @@ def _copy(
     connection.execute(insert(table).from_select(list(values), rows))
 
 
-def _sample_rows(job_id: str, posterior: Posterior) -> Iterator[list[dict[str, Any]]]:
+def _sample_rows(job_id: str, posterior: PosteriorDocument) -> Iterator[list[dict[str, Any]]]:
     kept = posterior.config.sampler.schedule.samples
     for index, chain in enumerate(posterior.chains):
         yield [

@@ -61,6 +61,7 @@ def job_row(draft: Draft) -> dict[str, Any]:
         "status": "queued",
         "stage": _units(draft)[0][0],
         "created_at": now(),
+        "started_at": now(),
         **{name: to_jsonable_python(getattr(draft, name)) for name in (*documents, *plain)},
     }
 

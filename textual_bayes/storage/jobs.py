@@ -1,5 +1,7 @@
 """Jobs, which alone have names."""
 
+from typing import NamedTuple
+
 from sqlalchemy import ColumnElement, select
 
 from textual_bayes.errors import Conflict, NotFound
@@ -11,6 +13,14 @@ from textual_bayes.storage.records import StoredJob
 from textual_bayes.storage.tables import jobs, names, work
 from textual_bayes.storage.views import as_job
 from textual_bayes.text import shorten
+
+
+class Answering(NamedTuple):
+    id: str
+    name: str | None
+    """If the name points at it."""
+    created_at: float
+    alarm: str | None
 
 
 class JobStore(BackgroundStore[Job]):
@@ -34,6 +44,21 @@ class JobStore(BackgroundStore[Job]):
     def is_imported(self, job_id: str) -> bool:
         with self._database.reading() as connection:
             return connection.scalar(select(work.c.job_id).where(work.c.job_id == job_id).limit(1)) is None
+
+    def holds_name(self, job_id: str) -> bool:
+        with self._database.reading() as connection:
+            return connection.scalar(select(names.c.name).where(names.c.job_id == job_id)) is not None
+
+    def answering(self, limit: int) -> list[Answering]:
+        """The succeeded jobs: first those that hold a name, and then the newest."""
+        query = (
+            select(jobs.c.id, names.c.name, jobs.c.created_at, jobs.c.alarm)
+            .outerjoin(names, names.c.job_id == jobs.c.id)
+            .where(jobs.c.kind == "job", jobs.c.status == "succeeded")
+            .order_by(names.c.name.is_(None), jobs.c.id.desc())
+        )
+        with self._database.reading() as connection:
+            return [Answering(*row) for row in connection.execute(query.limit(limit))]
 
     def promote(self, job_id: str) -> None:
         with self._database.writing() as connection:

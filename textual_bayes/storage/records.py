@@ -9,6 +9,7 @@ from textual_bayes.evaluation.report import Method
 from textual_bayes.sampler.prior import PromptStyle
 from textual_bayes.sampler.state import Prompt
 from textual_bayes.schemas.options import CalibrationOptions
+from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.schemas.replies import Status
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.schemas.studies import EvaluationOptions
@@ -39,6 +40,12 @@ class Plan:
     max_prompt_tokens: int
     beta: float
     initial_prompts: dict[str, Prompt]
+
+    @classmethod
+    def of(cls, posterior: PosteriorDocument) -> "Plan":
+        return cls(
+            posterior.surrogate, posterior.prompt_style, posterior.max_prompt_tokens, posterior.beta, {}
+        )
 
 
 @dataclass(frozen=True)

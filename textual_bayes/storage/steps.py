@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Select, select, tuple_
 
-from textual_bayes.ensemble.voting import spread
 from textual_bayes.errors import NotFound
 from textual_bayes.sampler.chain import Schedule
 from textual_bayes.sampler.history import History
@@ -48,8 +47,7 @@ class StepStore:
 
     def ensemble(self, job_id: str, options: SamplerOptions, size: int) -> list[dict[str, str]]:
         """The samples that give `size` answers. Duplicates stay, as they are the posterior's weights."""
-        kept = options.schedule.samples
-        places = [(chain, kept[index]) for chain, index in spread(size, options.chains, len(kept))]
+        places = options.voters(size)
         query = select(*_SAMPLE).where(
             steps.c.job_id == job_id,
             steps.c.chain.in_({chain for chain, _ in places}),

@@ -74,6 +74,9 @@ jobs = Table(
     Column("idempotency_key", Text, unique=True),
     Column("request_digest", Text),
     Column("created_at", Double, nullable=False),
+    # When it was last queued or taken up from the queue, and how far it had come when it was taken up.
+    Column("started_at", Double, nullable=False),
+    Column("started_from", Integer),
     Column("finished_at", Double),
     # The calibration that a job serves or an evaluation tests, and a warning if feedback belies it.
     Column("calibration_id", Text),
@@ -112,6 +115,8 @@ work = Table(
     # How far `position` will go.
     Column("size", Integer, nullable=False, default=0),
     Column("state", Document),
+    Column("accepted", Integer, nullable=False, default=0),
+    Column("progressed_at", Double, nullable=False, default=0),
     # Rises whenever a lease is granted or revoked. A write that carries an older number is refused.
     Column("fence", BigInteger, nullable=False, default=0),
     # Nobody may claim the row before this: it is leased, or waiting out a fault.
@@ -134,7 +139,7 @@ steps = Table(
     Column("prompts", Document, nullable=False),
     Column("log_likelihood", Double, nullable=False),
     Column("length", Integer, nullable=False),
-    Column("record", Document),  # An imported sample has none.
+    Column("record", Document),  # An imported sample has none, and nor has step 0, a chain's start.
 )
 
 answers = Table(
@@ -194,4 +199,31 @@ spending = Table(
 
 timelines = Table(
     "timelines", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False)
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("concurrency", Integer, nullable=False),
+    Column("lease_seconds", Double, nullable=False),
+    Column("busy", Integer, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+)
+
+# Calls to models and predictions, summed over all processes for each minute since the epoch.
+activity = Table(
+    "activity",
+    metadata,
+    Column("minute", Integer, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("number", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("slowest", Double, nullable=False),
+    Column("detail", Text),
 )

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Update,
     and_,
     bindparam,
     case,
@@ -44,6 +45,8 @@ _FENCED_UPDATE = update(work).where(
     work.c.part == bindparam("held_part"),
     work.c.fence == bindparam("held_fence"),
 )
+_PROGRESS = _FENCED_UPDATE.values(progressed_at=now())
+_STEP = _PROGRESS.values(accepted=work.c.accepted + bindparam("gained"))
 
 
 class LeaseLost(TextualBayesError):
@@ -101,28 +104,21 @@ class WorkQueue:
 
     def save_start(self, lease: Lease, state: State) -> None:
         with self._database.writing() as connection:
-            _update(connection, lease, state=to_jsonable_python(state), **_HEALTHY)
+            _update(connection, lease, _PROGRESS, state=to_jsonable_python(state), **_HEALTHY)
+            connection.execute(_INSERT_STEP, _step_row(lease, 0, state, None))
 
     def save_step(self, lease: Lease, step: int, state: State, record: Record, moved: bool = True) -> None:
         """Commit a step together with the chain's new state, which is only rewritten if it `moved`."""
         changes = {"state": to_jsonable_python(state)} if moved else {}
-        row = {
-            "job_id": lease.unit.job_id,
-            "chain": lease.unit.part,
-            "step": step,
-            "prompts": state.texts,
-            "log_likelihood": state.fit.total,
-            "length": state.length,
-            "record": to_jsonable_python(record),
-        }
+        row, gained = _step_row(lease, step, state, record), int(record.outcome == "accepted")
         with self._database.writing() as connection:
-            _update(connection, lease, position=step, **changes, **_HEALTHY)
+            _update(connection, lease, _STEP, position=step, gained=gained, **changes, **_HEALTHY)
             connection.execute(_INSERT_STEP, row)
 
     def save_answer(self, lease: Lease, place: int, answer: Answer) -> None:
         row = {"job_id": lease.unit.job_id, "place": place, "answer": to_jsonable_python(answer)}
         with self._database.writing() as connection:
-            _update(connection, lease, position=place + 1 - lease.unit.part, **_HEALTHY)
+            _update(connection, lease, _PROGRESS, position=place + 1 - lease.unit.part, **_HEALTHY)
             connection.execute(insert(answers), row)
 
     def reopen_answers(self, lease: Lease, places: Collection[int], error: str) -> None:
@@ -174,7 +170,8 @@ class WorkQueue:
         unfinished = select(work.c.stage).where(work.c.job_id == job_id, ~work.c.done).distinct()
         with self._database.writing() as connection:
             job = lock_job(connection, job_id)
-            _update(connection, lease, fence=lease.fence + 1, done=True, position=lease.size, **_HEALTHY)
+            ending = {"fence": lease.fence + 1, "done": True, "position": lease.size}
+            _update(connection, lease, _PROGRESS, **ending, **_HEALTHY)
             assert job is not None, "its work exists"
             if also:
                 also(connection)
@@ -212,21 +209,35 @@ def _claim_in(connection: Connection, job_id: str, seconds: float) -> Lease | No
     if row is None:
         return None
     if job.status == "queued":
-        connection.execute(update(jobs).where(jobs.c.id == job_id).values(status="running"))
+        done = select(func.sum(work.c.position)).where(work.c.job_id == job_id).scalar_subquery()
+        taken_up = {"status": "running", "started_at": now(), "started_from": done}
+        connection.execute(update(jobs).where(jobs.c.id == job_id).values(taken_up))
     unit, state = Unit(job_id, row.stage, row.part), _STATE.validate_python(row.state)
     return Lease(unit, row.fence, row.position, row.size, state, row.crashes - 1, row.fault)
+
+
+def _step_row(lease: Lease, step: int, state: State, record: Record | None) -> dict[str, Any]:
+    return {
+        "job_id": lease.unit.job_id,
+        "chain": lease.unit.part,
+        "step": step,
+        "prompts": state.texts,
+        "log_likelihood": state.fit.total,
+        "length": state.length,
+        "record": to_jsonable_python(record),
+    }
 
 
 def _is(unit: Unit) -> ColumnElement[bool]:
     return and_(work.c.job_id == unit.job_id, work.c.stage == unit.stage, work.c.part == unit.part)
 
 
-def _update(connection: Connection, lease: Lease, **values: Any) -> None:
+def _update(connection: Connection, lease: Lease, fenced: Update = _FENCED_UPDATE, /, **values: Any) -> None:
     job_id, stage, part = lease.unit
     held = {"held_job": job_id, "held_stage": stage, "held_part": part, "held_fence": lease.fence}
     # Plain values go as parameters, which spares building a new statement for every step.
     computed = {name: value for name, value in values.items() if isinstance(value, ColumnElement)}
     plain = {name: value for name, value in values.items() if name not in computed}
-    statement = _FENCED_UPDATE.values(computed) if computed else _FENCED_UPDATE
+    statement = fenced.values(computed) if computed else fenced
     if connection.execute(statement, held | plain).rowcount != 1:
         raise LeaseLost(f"the lease on {stage} {part} of {job_id} is no longer held")

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from prometheus_client.registry import Collector
 
 from textual_bayes._version import __version__
@@ -22,13 +24,21 @@ def create_base_app(
     collector: Collector | None = None,
     predict_paths: Collection[str] = (),
     requests_per_minute: int | None = None,
+    has_pages: bool = False,
 ) -> FastAPI:
     failure = {
         "description": "A problem document",
         "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
     }
-    app = FastAPI(
-        title=title, version=__version__, redoc_url=None, responses={"4XX": failure, "5XX": failure}
+    # This only tells /docs to ask for a key. `Access` is what checks it.
+    security = [Depends(HTTPBearer(auto_error=False))] if keys else []
+    app = FastAPIOffline(
+        title=title,
+        version=__version__,
+        redoc_url=None,
+        responses={"4XX": failure, "5XX": failure},
+        dependencies=security,
+        swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.stopping = False
     install_handlers(app)
@@ -36,7 +46,11 @@ def create_base_app(
     # The last to be added is the first to see a request.
     app.add_middleware(LimitBody)
     app.add_middleware(
-        Access, keys=keys, predict_paths=predict_paths, requests_per_minute=requests_per_minute
+        Access,
+        keys=keys,
+        predict_paths=predict_paths,
+        requests_per_minute=requests_per_minute,
+        has_pages=has_pages,
     )
     app.add_middleware(Tracing)
     return app

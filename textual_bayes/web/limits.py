@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from textual_bayes.errors import InvalidInput
+from textual_bayes.web.browsers import PAGES
 from textual_bayes.web.problems import problem
 
 BODY_BYTES = 32 * 2**20
@@ -29,9 +30,10 @@ _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 
 
 class JsonGauge:
-    """Measures JSON a chunk at a time, and keeps none of it."""
+    """Measures JSON a chunk at a time, and keeps none of it. Of a form, only the size counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_form: bool = False) -> None:
+        self._is_form = is_form
         self._bytes = self._depth = 0
         self._counts = np.zeros(256, dtype=int)
         self._in_string = False
@@ -41,6 +43,8 @@ class JsonGauge:
         self._bytes += len(chunk)
         if self._bytes > BODY_BYTES:
             raise HTTPException(413, _TOO_LARGE)
+        if self._is_form:
+            return
         text = _ESCAPE.sub(b"", self._backslash + chunk)
         self._backslash = b"\\" if text.endswith(b"\\") else b""
         pieces = text.split(b'"')
@@ -66,7 +70,7 @@ class LimitBody:
         if scope["type"] == "http" and int(Headers(scope=scope).get("content-length", 0)) > BODY_BYTES:
             await problem(413, _TOO_LARGE, InvalidInput)(scope, receive, send)
             return
-        gauge = JsonGauge()
+        gauge = JsonGauge(is_form=scope.get("path", "").startswith(f"{PAGES}/"))
 
         async def measuring() -> Message:
             message = await receive()

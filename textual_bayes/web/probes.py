@@ -32,20 +32,38 @@ class _Attempt(threading.Thread):
     def __init__(self, name: str, check: Callable[[], object]) -> None:
         super().__init__(name=name, daemon=True)
         self._check = check
-        self.passed = False
+        self.fault: str | None = f"it did not answer within {READY_SECONDS} seconds"
         self.start()
 
     def run(self) -> None:
         try:
             self._check()
-            self.passed = True
+            self.fault = None
         except TextualBayesError as error:
+            self.fault = str(error)
             logger.warning("Not ready: %s", error)
+
+
+class Prober:
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
+        self._attempts: dict[str, _Attempt] = {}
+
+    def faults(self) -> dict[str, str | None]:
+        """By check: why it failed, or None."""
+        deadline, attempts = time.monotonic() + READY_SECONDS, self._attempts
+        for name, check in self._checks.items():
+            if name not in attempts or not attempts[name].is_alive():  # A check that hangs must not pile up.
+                attempts[name] = _Attempt(name, check)
+        current = dict(attempts)
+        for attempt in current.values():
+            attempt.join(max(0, deadline - time.monotonic()))
+        return {name: attempt.fault for name, attempt in current.items()}
 
 
 def install_probes(app: FastAPI, checks: Checks, collector: Collector | None) -> None:
     app.state.instance = secrets.token_hex(8)
-    attempts: dict[str, _Attempt] = {}
+    app.state.prober = Prober(checks)
     shared = CollectorRegistry()
     if collector:
         shared.register(collector)
@@ -58,14 +76,7 @@ def install_probes(app: FastAPI, checks: Checks, collector: Collector | None) ->
     @app.get("/readyz", tags=["probes"], responses={503: {"model": Readiness}})
     def readyz(response: Response) -> Readiness:
         """Everything that this process depends on answers."""
-        deadline = time.monotonic() + READY_SECONDS
-        for name, check in checks.items():
-            if name not in attempts or not attempts[name].is_alive():  # A check that hangs must not pile up.
-                attempts[name] = _Attempt(name, check)
-        current = dict(attempts)
-        for attempt in current.values():
-            attempt.join(max(0, deadline - time.monotonic()))
-        results = {name: attempt.passed for name, attempt in current.items()}
+        results = {name: fault is None for name, fault in app.state.prober.faults().items()}
         response.status_code = 200 if all(results.values()) else 503
         return Readiness(ready=all(results.values()), checks=results)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from textual_bayes import errors
 from textual_bayes.text import storable
@@ -15,6 +17,7 @@ from textual_bayes.validation import describe_faults
 
 MEDIA_TYPE = "application/problem+json"
 
+_OPENAI_PATHS = ("/v1/chat/", "/v1/models")
 _STATUSES: dict[type[Exception], int] = {
     errors.InvalidInput: 422,
     errors.NotFound: 404,
@@ -33,12 +36,31 @@ class Problem(BaseModel):
     """The name of the matching exception in `textual_bayes.errors`."""
 
 
+class _ProblemResponse(JSONResponse):
+    """On OpenAI's routes it also has an `error`, as their clients show no other member."""
+
+    def __init__(self, document: dict[str, Any], headers: Mapping[str, str] | None) -> None:
+        super().__init__(document, document["status"], headers, MEDIA_TYPE)
+        self._document, self._given_headers = document, headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope["path"].startswith(_OPENAI_PATHS):
+            return await super().__call__(scope, receive, send)
+        error = {"message": self._document["detail"], "type": self._document.get("code")}
+        fuller = JSONResponse(self._document | {"error": error}, self.status_code, self._given_headers, MEDIA_TYPE)
+        return await fuller(scope, receive, send)
+
+
 def problem(
     status: int, detail: str, code: type[Exception] | None = None, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=storable(detail))
     body.code = code.__name__ if code else None
-    return JSONResponse(body.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)
+    return _ProblemResponse(body.model_dump(exclude_none=True), headers)
+
+
+def status_of(error: errors.TextualBayesError) -> int:
+    return _STATUSES.get(errors.public_class(error), 503)
 
 
 def install_handlers(app: FastAPI) -> None:
@@ -49,7 +71,7 @@ def install_handlers(app: FastAPI) -> None:
         headers = (
             {"X-Should-Retry": "false"} if public in (errors.ModelRefused, errors.BudgetExhausted) else None
         )
-        return problem(_STATUSES.get(public, 503), str(error), public, headers)
+        return problem(status_of(error), str(error), public, headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:

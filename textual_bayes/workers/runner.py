@@ -65,8 +65,9 @@ class Runner:
         self.stopping = threading.Event()
 
     @property
-    def is_idle(self) -> bool:
-        return not self._held
+    def busy(self) -> int:
+        """The units in hand."""
+        return len(self._held)
 
     def run(self) -> None:
         """Claim a unit and work on it for a slice. With nothing to claim, do nothing."""
@@ -90,9 +91,6 @@ class Runner:
         for lease in self._held.copy():
             with suppress(LeaseLost):
                 self._storage.work.renew(lease, self._settings.lease_seconds)
-
-    def purge_predictions(self) -> None:
-        self._storage.predictions.purge()
 
     def _work(self, lease: Lease) -> None:
         work = self._storage.work

@@ -1,20 +1,29 @@
 """A Celery worker on threads, with the heartbeat that renews its leases and sweeps for lost work."""
 
 import logging
+import os
+import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 
 from celery.worker import state as celery_state
 
 from textual_bayes.errors import ServerError
 from textual_bayes.settings import Settings
+from textual_bayes.storage import Storage
+from textual_bayes.storage.drafts import new_id
+from textual_bayes.storage.operations import Heartbeat
+from textual_bayes.timers import every
 from textual_bayes.workers.broker import TASK, Broker
 from textual_bayes.workers.runner import Runner
 
 logger = logging.getLogger(__name__)
 
+HEARTBEAT_SECONDS = 5
 CONCURRENCY = 32
 """Chains mostly wait on models, so one worker carries dozens."""
 
@@ -23,10 +32,17 @@ class Worker:
     """One at a time in a process, because Celery's stop flag is global."""
 
     def __init__(
-        self, settings: Settings, broker: Broker, runner: Runner, concurrency: int = CONCURRENCY
+        self,
+        settings: Settings,
+        storage: Storage,
+        broker: Broker,
+        runner: Runner,
+        concurrency: int = CONCURRENCY,
     ) -> None:
-        self._runner = runner
-        self._stopped = threading.Event()
+        self._runner, self._operations = runner, storage.operations
+        self._heartbeat = Heartbeat(
+            new_id("worker"), socket.gethostname(), os.getpid(), concurrency, settings.lease_seconds
+        )
 
         @broker.app.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
         def run_slice() -> None:
@@ -44,29 +60,36 @@ class Worker:
         # Renewal has its own thread, so that a slow broker cannot cost a lease.
         beat = settings.lease_seconds / 3
         self._celery = threading.Thread(target=self._consume, name="celery", daemon=True)
-        self._timers = [
-            self._every(beat, runner.renew_leases),
-            self._every(min(beat, 1.0), broker.sweep),
-            self._every(beat, runner.purge_predictions),
+        self._chores = [
+            every(beat, runner.renew_leases),
+            every(min(beat, 1.0), broker.sweep),
+            every(min(beat, HEARTBEAT_SECONDS), self._beat),
+            every(beat, storage.purge),
         ]
+        self._timers = ExitStack()
 
     def start(self) -> None:
         celery_state.should_stop = None
-        for thread in (self._celery, *self._timers):
-            thread.start()
+        self._beat()
+        self._celery.start()
+        for chore in self._chores:
+            self._timers.enter_context(chore)
 
     def stop(self, abandon_calls: Callable[[], None], grace: float = 0) -> None:
         """Give the steps in flight `grace` seconds, drop the rest, and hand every lease back."""
         self._runner.stopping.set()
         celery_state.should_stop = 0
         deadline = time.monotonic() + grace
-        while not self._runner.is_idle and time.monotonic() < deadline:
+        while self._runner.busy and time.monotonic() < deadline:
             time.sleep(0.05)
         abandon_calls()
         self._celery.join()
-        self._stopped.set()
-        for timer in self._timers:
-            timer.join()
+        self._timers.close()
+        with suppress(ServerError):
+            self._operations.sign_off(self._heartbeat.id)
+
+    def _beat(self) -> None:
+        self._operations.beat(replace(self._heartbeat, busy=self._runner.busy))
 
     def _consume(self) -> None:
         # Celery gives up, silently, on broker errors that are not a lost connection, such as a failover's.
@@ -77,15 +100,3 @@ class Worker:
                 logger.exception("Celery failed")
             if not self._runner.stopping.wait(1):
                 logger.warning("Celery stopped by itself, so it is being started again")
-
-    def _every(self, seconds: float, action: Callable[[], None]) -> threading.Thread:
-        def repeat() -> None:
-            while not self._stopped.wait(seconds):
-                try:
-                    action()
-                except ServerError as error:
-                    logger.warning("%s", error)
-                except Exception:
-                    logger.exception("%s failed", action.__name__)
-
-        return threading.Thread(target=repeat, name=action.__name__, daemon=True)

@@ -1,4 +1,4 @@
-"""Jobs, their examples, leased work, steps, answers, predictions, spending and rate limits."""
+"""Jobs, their examples, leased work, steps, answers, predictions, spending, rate limits and operations."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -30,6 +30,8 @@ def upgrade() -> None:
         sa.Column("idempotency_key", sa.Text),
         sa.Column("request_digest", sa.Text),
         sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("started_from", sa.Integer),
         sa.Column("finished_at", sa.Double),
         sa.Column("calibration_id", sa.Text),
         sa.Column("alarm", sa.Text),
@@ -67,6 +69,8 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer, nullable=False),
         sa.Column("size", sa.Integer, nullable=False),
         sa.Column("state", sa.JSON),
+        sa.Column("accepted", sa.Integer, nullable=False),
+        sa.Column("progressed_at", sa.Double, nullable=False),
         sa.Column("fence", sa.BigInteger, nullable=False),
         sa.Column("free_at", sa.Double, nullable=False),
         sa.Column("woken_at", sa.Double, nullable=False),
@@ -140,4 +144,28 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("free_at", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_timelines"),
+    )
+    op.create_table(
+        "workers",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("pid", sa.Integer, nullable=False),
+        sa.Column("concurrency", sa.Integer, nullable=False),
+        sa.Column("lease_seconds", sa.Double, nullable=False),
+        sa.Column("busy", sa.Integer, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("seen_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_workers"),
+    )
+    op.create_table(
+        "activity",
+        sa.Column("minute", sa.Integer, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("outcome", sa.Text, nullable=False),
+        sa.Column("number", sa.BigInteger, nullable=False),
+        sa.Column("seconds", sa.Double, nullable=False),
+        sa.Column("slowest", sa.Double, nullable=False),
+        sa.Column("detail", sa.Text),
+        sa.PrimaryKeyConstraint("minute", "kind", "subject", "outcome", name="pk_activity"),
     )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from textual_bayes.errors import ModelError, ModelRefused
+from textual_bayes.metrics import timing_call
 from textual_bayes.surrogate.embedded.batching import Batcher, Routine
 from textual_bayes.surrogate.embedded.forward import Query, choose_forward
 from textual_bayes.surrogate.embedded.packing import pack_weights
@@ -22,6 +23,8 @@ from textual_bayes.surrogate.interface import (
     check_room,
     clamp_logprob,
 )
+
+LABEL = "the embedded model"
 
 
 class EmbeddedEngine:
@@ -40,10 +43,12 @@ class EmbeddedEngine:
         return self._info
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Sampled | ModelError]:
-        return self._batcher.run([self._sample(request) for request in requests])
+        with timing_call(LABEL):
+            return self._batcher.run([self._sample(request) for request in requests])
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Scored | ModelError]:
-        return self._batcher.run([self._score(request) for request in requests])
+        with timing_call(LABEL):
+            return self._batcher.run([self._score(request) for request in requests])
 
     def close(self) -> None:
         self._batcher.close()

@@ -1,20 +1,12 @@
+import json
+
+import pandas
 import pytest
 
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import Columns
-from textual_bayes.files.examples import read_examples
 
 CLEAN = [{"input": "1,000+1?", "target": "1001"}, {"input": 'Café "noir"\nor not?', "target": "007"}]
 CSV = 'question,answer\n"1,000+1?",1001\n"Café ""noir""\nor not?",007\n'
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, **columns):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_examples(tmp_path / name, Columns(**columns))
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -25,6 +17,10 @@ def read(tmp_path):
         ("a.csv", CSV.encode("cp1252")),
         ("a.csv", "My export, May\n\n" + CSV + ",\n\n"),
         ("a.csv", 'sep=;\n Text ;LABEL;notes\n1,000+1?;1001\n"Café ""noir""\nor not?";007;odd\n'),
+        ("a.csv", '"Best" reviews, May\n' + CSV),
+        ("a.csv", CSV.replace('1001\n', '1001\n\ufeffquestion,answer\n').replace("\n", "\r")),
+        ("a.json", '{"version": 2, "data": ' + json.dumps(CLEAN) + "}"),
+        ("a.json", pandas.DataFrame(CLEAN).to_json()),
         ("a.tsv", 'input\ttarget\n1,000+1?\t1001\n"Café ""noir""\nor not?"\t007'),
         (
             "a.jsonl",
@@ -52,7 +48,7 @@ def test_cells_are_never_retyped(read):
 
 
 def test_columns_can_be_named(read):
-    examples = read("a.csv", "text,question,gold\nA passage.,Why?,So.\n", context="text", target="Gold")
+    examples = read("a.csv", "text,question,gold\nA passage.,Why?,So.\n", context_column="text", target_column="Gold")
 
     assert examples == [{"input": "Why?", "context": "A passage.", "target": "So."}]
 
@@ -97,7 +93,10 @@ def test_inputs_alone(read):
             "item 2: the input must be text",
         ),
         ("a.json", "[" * 5000, "nested too deeply"),
-        ("a.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("a.csv", "input,Target,target\na,b,c\n", "two columns are called 'Target'"),
+        ("a.csv", "My export\nreview;stars\nGood;5\n", "among 'review', 'stars'"),
+        ("a.xlsx", b"PK\x03\x04", "is damaged"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "is an xls workbook, or has a password: save it as xlsx"),
     ],
 )
 def test_what_cannot_be_read_is_named(read, name, content, message):
@@ -105,3 +104,45 @@ def test_what_cannot_be_read_is_named(read, name, content, message):
         read(name, content)
 
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "It’s naïve, €5 for a crème brûlée"),
+        ("cp1252", "A ação não é boa"),
+        ("cp1250", "Příliš žluťoučký kůň je výborný"),
+        ("cp1251", "Отличный товар, всем советую"),
+        ("gb18030", "北京是中国的首都吗？"),
+        ("big5", "這個產品非常好，我很喜歡"),
+        ("cp932", "とても良い商品です。"),
+        ("mac_roman", "Café très bon à côté"),
+    ],
+)
+def test_legacy_encodings_are_read_with_a_notice(read, notices, encoding, text):
+    assert read("a.csv", f'input,target\n"{text}",good\n'.encode(encoding))[0]["input"] == text
+    assert "--encoding" in notices[0]
+
+
+def test_an_encoding_can_be_named(read, notices):
+    data = "input,target\nÇok ığ,iyi\n".encode("cp1254")
+    assert read("a.csv", data, encoding="cp1254")[0]["input"] == "Çok ığ"
+    assert notices == []
+    with pytest.raises(InvalidInput, match="'hex' is not a known encoding"):
+        read("a.csv", data, encoding="hex")
+
+
+def test_labels_that_differ_in_case_or_spacing_are_one(read, notices):
+    labels = ["Not  spam", "spam", "not spam", "SPAM ", "not spam", "spam"]
+    examples = read("a.csv", "text,label\n" + "".join(f"x,{label}\n" for label in labels))
+    assert [each["target"] for each in examples] == ["not spam", "spam"] * 3
+    assert notices == [
+        "a.csv: labels that differ only in case or spacing are one: "
+        "read 'Not  spam' as 'not spam'; 'SPAM' as 'spam'."
+    ]
+
+
+def test_free_text_keeps_its_case(read, notices):
+    targets = ["Co", "CO", *(f"answer {number}" for number in range(30))]
+    examples = read("a.csv", "text,label\n" + "".join(f"x,{target}\n" for target in targets))
+    assert ([each["target"] for each in examples], notices) == (targets, [])

@@ -1,0 +1,1 @@
+from tests.api.conftest import _service, service  # noqa: F401

@@ -1,0 +1,149 @@
+"""What the pages say, checked against the API."""
+
+import html
+import re
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from tests.support import world
+from tests.support.servers import failure, fake_server, surrogate_server, world_provider
+from tests.support.service import scripted_service, start_service
+from tests.support.waiting import until
+from textual_bayes.api.dashboard.diffs import diff
+from textual_bayes.api.dashboard.pages import TOKEN_COOKIE
+from textual_bayes.errors import ModelError
+from textual_bayes.metrics import Event, Tally, take_tallies
+from textual_bayes.settings import Settings
+from textual_bayes.storage import Storage, browsing
+from textual_bayes.storage.momentum import Momentum, momentum
+from textual_bayes.storage.operations import Heartbeat
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def database_url(request, tmp_path_factory):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path_factory.mktemp('home') / 'test.db'}"
+    return request.getfixturevalue("postgres").create_database()
+
+
+def text_of(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def test_steps_shares_and_traces(database_url, tmp_path, monkeypatch):
+    with scripted_service(tmp_path, database_url=database_url) as service:
+        job = service.run(world.job(chains=3, warmup=3, steps=40, thin=2))
+        steps, storage = list(service.client.steps(job.id)), service.backend.storage
+        options = storage.jobs.get(job.id).config.sampler
+
+        moves, cursor = [], None
+        while cursor or not moves:
+            found = storage.browser.moves(job.id, options, 7, cursor)
+            moves, cursor = moves + found.items, found.next
+        assert [move.step for move in moves] == sorted(steps, key=lambda each: (-each.step, -each.chain))
+        states = {(each.chain, each.step): each.prompts for each in steps}
+        assert all(move.before == states[move.step.chain, move.step.step - 1] for move in moves[:-3])
+        chosen = storage.browser.moves(job.id, options, 200, chain=1, outcome="accepted").items
+        accepted = [each for each in steps if each.record.outcome == "accepted"]
+        assert [move.step for move in reversed(chosen)] == [each for each in accepted if each.chain == 1]
+        assert momentum(storage.database, [job.id])[job.id].acceptance == len(accepted) / len(steps)
+
+        shares = storage.browser.shares(job.id, options)
+        counts = {each.prompts["system"]: round(each.share * 60) for each in shares.items}
+        assert (counts, shares.is_thinned) == (Counter(service.prompts(job)), False)
+
+        monkeypatch.setattr(browsing, "TRACE_POINTS", 5)
+        monkeypatch.setattr(browsing, "COUNTED_SAMPLES", 12)
+        trace = storage.browser.traces(job.id, options)[2]
+        assert (len(trace), trace[-1]) == (5, (43, steps[-1].log_likelihood, steps[-1].length))
+        assert "Of 12 samples, evenly spaced" in text_of(service.http.get(f"/ui/jobs/{job.id}"))
+
+        step = next(each for each in reversed(steps) if each.chain == 0 and each.record.outcome == "accepted")
+        ratio = step.record.terms.total + step.record.likelihood_gain
+        shown = text_of(service.http.get(f"/ui/jobs/{job.id}?chain=0&outcome=accepted"))
+        assert re.search(r"log ratio (\S+)", shown)[1] == f"{ratio:+.2f}"
+
+
+def test_activity_adds_up_over_processes(database_url):
+    event = Event("call", "a server", "error")
+    with closing(Storage(database_url)) as one, closing(Storage(database_url)) as other:
+        one.operations.record({event: Tally(2, 3.0, 2.5, "first")})
+        other.operations.record({event: Tally(1, 1.0, 1.0, "second")})
+        tallies = [each.tally for each in one.operations.recent(60) if each.event == event]
+        assert sum(tallies, Tally()) == Tally(3, 4.0, 2.5, "second")
+
+
+def test_the_operations_page_names_what_is_wrong(tmp_path):
+    take_tallies()  # Those of other tests.
+    with fake_server(world_provider) as provider, surrogate_server() as surrogate:
+        providers = {"openai": {"base_url": provider.url}}
+        settings = Settings(home=tmp_path, surrogate_url=surrogate, providers=providers, retry_attempts=1)
+        with start_service(settings) as service:
+            job = service.run(world.job(moves={"regrow": 1}) | {"name": "words"})
+            service.client.predict(job.id, "q1", samples=3)
+            shown = text_of(service.http.get("/ui/operations"))
+            assert "Nothing needs attention" in shown
+            assert re.search(r"alive \d+ s ago \d of 32", shown)
+            assert re.search(r"'openai' 3 \d+ ms \d+ ms 0% - The surrogate service \d+", shown)
+
+            provider.respond = lambda call: failure(401, "bad key")
+            with pytest.raises(ModelError):
+                service.client.predict(job.id, "q1", samples=1)
+            operations = service.backend.storage.operations
+            operations.beat(Heartbeat("lost", "elsewhere", 7, concurrency=4, lease_seconds=0.01))
+            until(lambda: not operations.workers()[-1].is_alive)
+            shown = text_of(service.http.get("/ui/operations"))
+            for problem in ("Worker 7 on elsewhere has been silent", "25% of the calls to the provider 'openai' failed"):
+                assert problem in shown
+            assert "50% of the predictions of words failed" in shown
+            assert "answered 401: bad key" in shown
+    assert [worker.heartbeat.id for worker in operations.workers()] == ["lost"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "silence", "is_held", "stalled"),
+    [(10, 20, False, False), (10, 40, False, True), (10, 800, True, False), (10, 1300, True, True), (1, 1300, True, False)],
+)
+def test_slow_is_not_stalled(steps, silence, is_held, stalled):
+    pace = Momentum(silence + 200, steps, 30, silence, is_held, None)
+    assert pace.is_stalled(lease_seconds=30) == stalled
+
+
+def test_time_left_follows_the_pace_so_far():
+    assert Momentum(100, 10, 30, 0, True, None).seconds_left == 300
+    assert Momentum(100, 0, 30, 0, True, None).seconds_left is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("Be brief", "Be brief and kind.", [("same", "Be brief "), ("ins", "and kind.")]),
+        ("Say a word.", "Say one word.", [("same", "Say "), ("del", "a "), ("ins", "one "), ("same", "word.")]),
+        ("请回答", "请解答", [("same", "请"), ("del", "回"), ("ins", "解"), ("same", "答")]),
+    ],
+)
+def test_diffs(old, new, expected):
+    assert list(diff(old, new)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "content", "message"),
+    [
+        ({}, b"input,target\nq1,yes\n", "say what a good prompt says"),
+        ({"constraints": "c", "answer": "nobody/model"}, b"input,target\nq1,yes\n", "models.answer"),
+        ({"constraints": "c", "chains": "many"}, b"input,target\nq1,yes\n", "sampler.chains"),
+        ({"constraints": "c"}, b"input,target\nq\x001,yes\n", "which is not text"),
+        ({"constraints": "c"}, b"input,target\n" + b"q1,yes\n" * 20_001, "more than the limit of 20,000"),
+        ({"constraints": "c"}, b"[" * 100, "not valid JSON"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_upload_starts_nothing(tmp_path, fields, content, message):
+    with scripted_service(tmp_path, worker=False) as service:
+        service.http.get("/ui/new")
+        form = fields | {"token": service.http.cookies[TOKEN_COOKIE], "start": "1"}
+        reply = service.http.post("/ui/new", data=form, files={"file": ("rows.txt", content)})
+        assert (reply.status_code, message in reply.text, list(service.client.jobs())) == (422, True, [])

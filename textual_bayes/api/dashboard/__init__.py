@@ -1,0 +1,13 @@
+"""The dashboard: pages that the server renders, and one small script that keeps them fresh."""
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from textual_bayes.api.dashboard import actions, images, job, jobs, login, operations, playground, uploads
+from textual_bayes.web.browsers import STATIC
+
+
+def install_dashboard(app: FastAPI) -> None:
+    app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))
+    for module in (jobs, job, actions, uploads, images, playground, operations, login):
+        app.include_router(module.router, include_in_schema=False)

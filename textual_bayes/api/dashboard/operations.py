@@ -1,0 +1,121 @@
+"""The operations page: what is wrong, and then the figures behind it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import Request, Response
+
+from textual_bayes import wording
+from textual_bayes.api.backend import Backend
+from textual_bayes.api.dashboard.pages import page, page_router
+from textual_bayes.api.dashboard.standing import Standing, standings
+from textual_bayes.api.parameters import CurrentBackend
+from textual_bayes.errors import NotFound
+from textual_bayes.metrics import Tally
+from textual_bayes.schemas.predictions import LiveReport
+from textual_bayes.schemas.replies import ACTIVE
+from textual_bayes.storage.jobs import Answering
+from textual_bayes.storage.operations import Activity, WorkerStatus
+from textual_bayes.storage.views import overview
+
+router = page_router()
+
+WINDOW_MINUTES = 60
+LATELY_MINUTES = 5
+WORRYING_SHARE = 0.1
+"""Of the latest calls or predictions that failed."""
+WORK_SHOWN = 50
+JOBS_SHOWN = 10
+JOBS_SEARCHED = 1000
+
+
+@dataclass
+class Outcomes:
+    """Of one model server's calls, or one job's predictions."""
+
+    by_outcome: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+
+    @property
+    def all(self) -> Tally:
+        return sum(self.by_outcome.values(), Tally())
+
+    def share(self, outcome: str) -> float | None:
+        return self.by_outcome[outcome].number / self.all.number if self.all.number else None
+
+
+@router.get("/ui/operations")
+def operations(request: Request, backend: CurrentBackend) -> Response:
+    backend.report_activity()
+    storage, faults = backend.storage, request.app.state.prober.faults()
+    workers, recent = storage.operations.workers(), storage.operations.recent(WINDOW_MINUTES)
+    stores = storage.jobs, storage.evaluations, storage.calibrations
+    active: list[Any] = [each for store in stores for each in store.page(WORK_SHOWN, statuses=ACTIVE).items]
+    work, jobs = standings(active, backend), storage.jobs.answering(JOBS_SEARCHED)
+    traffic = _outcomes(recent, "prediction")
+    return page(
+        request,
+        "operations.html",
+        problems=list(_problems(faults, workers, work, recent, jobs)),
+        faults=faults,
+        workers=workers,
+        totals=overview(storage.database),
+        work=work,
+        servers=_outcomes(recent, "call"),
+        predictions=sum(each.all.number for each in traffic.values()),
+        served=list(_served(backend, jobs, traffic)),
+        window=WINDOW_MINUTES,
+        minute=int(time.time() // 60),
+    )
+
+
+def _outcomes(activity: Sequence[Activity], kind: str) -> dict[str, Outcomes]:
+    """By subject."""
+    totals: defaultdict[str, Outcomes] = defaultdict(Outcomes)
+    for each in activity:
+        if each.event.kind == kind:
+            totals[each.event.subject].by_outcome[each.event.outcome] += each.tally
+    return dict(sorted(totals.items()))
+
+
+def _served(
+    backend: Backend, jobs: Sequence[Answering], traffic: dict[str, Outcomes]
+) -> Iterator[tuple[Answering, Outcomes, LiveReport]]:
+    """The jobs that matter most: those with a broken bound, and then the busiest."""
+    from textual_bayes.runtime.feedback import live_report  # SciPy takes a second to import.
+
+    rows = [
+        (job, traffic.get(job.id, Outcomes())) for job in jobs if job.name or job.alarm or job.id in traffic
+    ]
+    for job, outcomes in sorted(rows, key=lambda row: (not row[0].alarm, -row[1].all.number))[:JOBS_SHOWN]:
+        with suppress(NotFound):
+            yield job, outcomes, live_report(job.id, backend.storage)
+
+
+def _problems(
+    faults: dict[str, str | None],
+    workers: Sequence[WorkerStatus],
+    work: Sequence[Standing[Any]],
+    recent: Sequence[Activity],
+    jobs: Sequence[Answering],
+) -> Iterator[str]:
+    yield from (f"The {name} is not ready: {fault}" for name, fault in faults.items() if fault)
+    if not any(worker.is_alive for worker in workers):
+        yield "No worker is running, so no job can make progress."
+    for worker in workers:
+        if not worker.is_alive:
+            silence = wording.duration(worker.silence)
+            yield f"Worker {worker.heartbeat.pid} on {worker.heartbeat.host} has been silent for {silence}."
+    if stalled := sum(each.stall is not None for each in work):
+        yield f"Stalled: {stalled:,} of {len(work):,} active jobs and studies."
+    lately = [each for each in recent if each.minutes_ago < LATELY_MINUTES]
+    names = {job.id: job.name for job in jobs}
+    for kind, failure, noun in (("call", "error", "calls to"), ("prediction", "failed", "predictions of")):
+        for subject, outcomes in _outcomes(lately, kind).items():
+            if (share := outcomes.share(failure) or 0) >= WORRYING_SHARE:
+                name = names.get(subject) or subject
+                yield f"{share:.0%} of the {noun} {name} failed in the last {LATELY_MINUTES} minutes."
+    yield from (f"For {job.name or job.id}, {job.alarm}." for job in jobs if job.alarm)

@@ -1,0 +1,130 @@
+"""Starting a job or an evaluation from an uploaded file, after a look at its rows and its cost."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import Request, Response
+
+from textual_bayes.api.dashboard.actions import to_job
+from textual_bayes.api.dashboard.forms import Form, PostedForm
+from textual_bayes.api.dashboard.pages import page, page_router
+from textual_bayes.api.parameters import CurrentBackend, CurrentPayer, Reference
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files.examples import read
+from textual_bayes.files.labels import distinct_labels, likely_choices
+from textual_bayes.files.layout import OPTIONS, Layout
+from textual_bayes.runtime.evaluations import draft_evaluation
+from textual_bayes.runtime.submission import draft_job
+from textual_bayes.schemas.examples import MOST_EXAMPLES
+from textual_bayes.schemas.requests import JobSpec
+from textual_bayes.schemas.studies import EvaluationRequest
+from textual_bayes.storage.drafts import Draft
+from textual_bayes.validation import parse
+
+router = page_router()
+
+
+@dataclass
+class Preview:
+    """As much as could be made of a form. The rows are worth showing even when another field is wrong."""
+
+    examples: list[dict[str, Any]] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    draft: Draft | None = None
+    error: str | None = None
+
+
+@router.get("/ui/new")
+def new_job(request: Request, backend: CurrentBackend) -> Response:
+    return page(request, "new.html", values={}, preview=Preview(), **_model_hints(backend))
+
+
+@router.post("/ui/new")
+def start_job(request: Request, form: PostedForm, backend: CurrentBackend, payer: CurrentPayer) -> Response:
+    config = {"objective": "claims"} if form.values.get("answers") == "long" else {}
+    preview = _preview(
+        form, config, lambda rows: draft_job(_job_spec(form, config, rows), backend.models, payer)
+    )
+    if preview.draft and "start" in form.values:
+        backend.broker.wake_job(job_id := backend.storage.jobs.create(preview.draft))
+        return to_job(job_id)
+    status = 422 if preview.error else 200
+    return page(request, "new.html", status, values=form.values, preview=preview, **_model_hints(backend))
+
+
+@router.get("/ui/jobs/{job}/evaluate")
+def new_evaluation(request: Request, job: Reference, backend: CurrentBackend) -> Response:
+    return page(
+        request, "evaluate.html", job=backend.storage.jobs.describe(job), values={}, preview=Preview()
+    )
+
+
+@router.post("/ui/jobs/{job}/evaluate")
+def start_evaluation(
+    request: Request, job: Reference, form: PostedForm, backend: CurrentBackend, payer: CurrentPayer
+) -> Response:
+    view = backend.storage.jobs.describe(job)
+
+    def draft(rows: list[dict[str, Any]]) -> Draft:
+        body = {
+            "job": view.id,
+            "examples": rows,
+            "budget": form.budget,
+            **form.given("samples", "baseline_prompt"),
+        }
+        return draft_evaluation(parse(EvaluationRequest, body), backend.storage, backend.models, payer, None)
+
+    preview = _preview(form, view.config, draft)
+    if preview.draft and "start" in form.values:
+        backend.broker.wake_job(backend.storage.evaluations.create(preview.draft))
+        return to_job(view.id, "#comparison")
+    status = 422 if preview.error else 200
+    return page(request, "evaluate.html", status, job=view, values=form.values, preview=preview)
+
+
+def _preview(
+    form: Form, config: Mapping[str, Any], draft: Callable[[list[dict[str, Any]]], Draft]
+) -> Preview:
+    preview = Preview()
+    layout = Layout(**form.given(*OPTIONS), option=_field_label, notify=preview.notices.append)
+    try:
+        if form.file is None:
+            raise InvalidInput("choose a file of examples")
+        preview.examples = read(form.file, layout.for_job(config), MOST_EXAMPLES)
+        preview.draft = draft(preview.examples)
+    except InvalidInput as error:
+        preview.error = str(error)
+    return preview
+
+
+def _field_label(name: str) -> str:
+    return f"“{name.replace('_', ' ').capitalize()}”, under “How to read the file”"
+
+
+def _job_spec(form: Form, config: Mapping[str, Any], rows: list[dict[str, Any]]) -> JobSpec:
+    if "constraints" not in form.values:
+        raise InvalidInput("say what a good prompt says")
+    find_choices = {"detect": likely_choices, "choice": distinct_labels}.get(
+        form.values.get("answers", "detect")
+    )
+    risk = (
+        {"alpha" if config else "max_error": form.values["max_error"]} if "max_error" in form.values else {}
+    )
+    return parse(
+        JobSpec,
+        {
+            **config,
+            **form.given("name", "constraints", "initial_prompt"),
+            "examples": rows,
+            "choices": find_choices(rows) if find_choices else None,
+            "models": form.given("answer", "critic", "judge"),
+            "sampler": form.given("chains", "warmup", "steps"),
+            "calibration": risk,
+            "budget": form.budget,
+        },
+    )
+
+
+def _model_hints(backend: CurrentBackend) -> dict[str, Any]:
+    return {"providers": list(backend.settings.providers), "priced": list(backend.settings.prices)}

@@ -1,0 +1,1 @@
+"""Charts. matplotlib is slow to import, so import these modules late."""

@@ -1,0 +1,74 @@
+"""The optional fields of the routes' bodies, for type checkers and editors. `docs/api.md` explains them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from textual_bayes.evaluation.report import Method
+from textual_bayes.task import AnswerType
+
+Section = Mapping[str, Any]
+
+
+class JobFields(TypedDict, total=False):
+    name: str | None
+    promote: bool
+    objective: Literal["labels", "prior", "claims"]
+    initial_prompt: str | None
+    pipeline: Sequence[Section] | None
+    choices: Sequence[str] | None
+    answer_type: AnswerType | None
+    models: Section
+    sampler: Section
+    voting: Section
+    calibration: Section
+    budget: Section
+
+
+class ExtendFields(TypedDict, total=False):
+    name: str | None
+    promote: bool
+    budget: Section | None
+
+
+class AskingFields(TypedDict, total=False):
+    samples: int | None
+    seed: int | None
+    store: bool
+
+
+class EvaluationFields(TypedDict, total=False):
+    methods: Sequence[Method] | None
+    samples: int | None
+    baseline_prompt: str | None
+    unanswerable: bool
+    max_error: float | None
+    seed: int
+    budget: Section
+
+
+class GuaranteeFields(TypedDict, total=False):
+    alpha: float | None
+    required_fraction: float | None
+    promote: bool
+
+
+class RecalibrateFields(GuaranteeFields, total=False):
+    feedback: bool
+    max_error: float | None
+    delta: float | None
+    budget: Section
+
+
+class ClaimsFields(TypedDict, total=False):
+    context: str | None
+    answer: str | None
+    seed: int | None
+
+
+class ScoreClaimsFields(ClaimsFields, total=False):
+    judge: bool
+    target: str | Sequence[str] | None
+
+
+class FilterFields(ClaimsFields, total=False):
+    rewrite: bool

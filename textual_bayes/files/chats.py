@@ -1,0 +1,69 @@
+"""Records that hold a conversation, as fine-tuning and evaluation files do."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from textual_bayes.chat import Message, text_of
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files.layout import Layout, Record, plain
+from textual_bayes.task import Question
+from textual_bayes.text import shorten
+
+_CHAT_COLUMNS = ("messages", "conversations", "conversation", "input", "prompt")
+_ROLES: dict[str, Any] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "model"), "assistant"),
+}
+
+
+def flatten_chats(records: Sequence[Record], layout: Layout, notify: Callable[[str], None]) -> list[Record]:
+    """Give each conversation the columns of a plain row."""
+    chats = {index: chat for index, record in enumerate(records) if (chat := _find_chat(record))}
+    openings = {messages[0] for _, messages in chats.values()}
+    # One system message on every row is the prompt, which the job is there to replace.
+    shared = len(openings) == 1 and next(iter(openings)).role == "system"
+    if shared:
+        text = shorten(openings.pop().content, 80)
+        notify(
+            f"the system message {text!r} is on every row, so it was left out. It would suit initial_prompt."
+        )
+    flat = list(records)
+    for index, (column, messages) in chats.items():
+        place, cells = records[index]
+        others = {name: cell for name, cell in cells.items() if name != column}
+        flat[index] = place, _columns(place, messages[shared:], others, layout)
+    return flat
+
+
+def _find_chat(record: Record) -> tuple[str, list[Message]] | None:
+    place, cells = record
+    for name, cell in cells.items():
+        if plain(name) in _CHAT_COLUMNS and isinstance(cell, list) and cell and isinstance(cell[0], dict):
+            return name, [_message(f"{place}: message {n}", each) for n, each in enumerate(cell, start=1)]
+    return None
+
+
+def _message(place: str, item: Any) -> Message:
+    fields = item if isinstance(item, dict) else {}
+    role = _ROLES.get(str(fields.get("role", fields.get("from"))).lower())
+    if role is None:
+        raise InvalidInput(f"{place} needs the role system, user or assistant")
+    content = text_of(fields.get("content", fields.get("value")))
+    if content is None:
+        raise InvalidInput(f"{place} must hold text, and nothing else")
+    return Message(role, content)
+
+
+def _columns(place: str, messages: list[Message], others: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    answered = bool(messages) and messages[-1].role == "assistant"
+    asked = messages[:-1] if answered else messages
+    if not asked or asked[-1].role != "user":
+        raise InvalidInput(f"{place}: the chat must end with a user's message, or with the reply to one")
+    question = Question.from_chat(asked)
+    own = {"input": question.input, "context": question.context, "target": answered and messages[-1].content}
+    # A column that the user named wins over the chat, and the chat over one with a usual name.
+    for field, text in own.items():
+        if text and not getattr(layout, f"{field}_column"):
+            others = {name: cell for name, cell in others.items() if plain(name) != field} | {field: text}
+    return others

@@ -1,0 +1,95 @@
+"""How to read a file: which of its columns are the input, the context and the target."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from textual_bayes.errors import InvalidInput
+from textual_bayes.text import shorten
+
+logger = logging.getLogger(__name__)
+
+Record = tuple[str, dict[str, Any]]
+"""Where a row is in its file, and its cells by column."""
+
+OPTIONS = {
+    "input_column": "The column of inputs.",
+    "context_column": "The column of contexts.",
+    "target_column": "The column of targets.",
+    "sheet": "The sheet of a workbook, where several hold examples.",
+    "encoding": "Such as cp1251, for a file that is not Unicode.",
+}
+"""What a user can say about a file."""
+
+_USUAL_NAMES = {
+    "input": ("input", "question", "text", "prompt"),
+    "context": ("context", "passage"),
+    "target": ("target", "answer", "label", "output", "completion"),
+}
+
+
+class MissingColumn(InvalidInput):
+    pass
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user said about a file. The usual names stand in for columns that they did not name."""
+
+    input_column: str | None = None
+    context_column: str | None = None
+    target_column: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    targets: Literal["required", "optional", "ignored"] = "required"
+    option: Callable[[str], str] = lambda name: f"--{name.replace('_', '-')}"
+    """How this user sets one of the fields above, for messages that ask them to."""
+    notify: Callable[[str], None] = logger.warning
+    """Is told of each guess or change that the reader makes."""
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return ("input", "target") if self.targets == "required" else ("input",)
+
+    def for_job(self, config: Mapping[str, Any]) -> "Layout":
+        """Long answers need no targets."""
+        is_long = config.get("objective") == "claims" or config.get("answer_type") == "long"
+        return replace(self, targets="optional") if is_long else self
+
+    def candidates(self, field: str, names: Iterable[str]) -> list[str]:
+        taken = {plain(name) for name in map(self._named, _USUAL_NAMES) if name}
+        given = self._named(field)
+        wanted = [plain(given)] if given else [name for name in _USUAL_NAMES[field] if name not in taken]
+        found = [name for name in names if plain(name) in wanted]
+        return [name for name in found if plain(name) == field] or found
+
+    def fits(self, names: list[str]) -> bool:
+        return all(self.candidates(field, names) for field in self.required)
+
+    def match(self, names: list[str]) -> dict[str, str]:
+        """The column of each field."""
+        matched = {}
+        for field in ("input", "context") if self.targets == "ignored" else ("input", "target", "context"):
+            found, option = self.candidates(field, names), self.option(f"{field}_column")
+            if len(set(map(plain, found))) < len(found):
+                raise InvalidInput(f"two columns are called {found[0]!r}: rename one")
+            if len(found) > 1:
+                raise InvalidInput(
+                    f"the {field} could be {' or '.join(map(repr, found))}: choose with {option}"
+                )
+            if found:
+                matched[field] = found[0]
+            elif field in self.required or self._named(field):
+                present = shorten(", ".join(map(repr, names)), 200)
+                raise MissingColumn(f"no column for the {field} among {present}: name it with {option}")
+        return matched
+
+    def _named(self, field: str) -> str | None:
+        name: str | None = getattr(self, f"{field}_column")
+        return name
+
+
+def plain(name: str) -> str:
+    """Without the differences that do not tell two names apart."""
+    return " ".join(name.split()).casefold()

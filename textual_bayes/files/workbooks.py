@@ -1,0 +1,116 @@
+"""Records from an xlsx workbook. A cell is the text that it shows: 7 under the format `000` is `007`."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime, time
+from decimal import ROUND_HALF_UP, Decimal, localcontext
+from itertools import islice
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files import tables
+from textual_bayes.files.decoding import with_line_feeds
+from textual_bayes.files.layout import Layout, Record, plain
+from textual_bayes.files.tables import Row
+from textual_bayes.text import shorten
+
+UNPACKED_BYTES = 256 * 2**20
+MOST_COLUMNS = 256
+SHEET_ROWS = 2**20
+"""Excel's own limit."""
+
+_DIGITS = re.compile(r"(?P<groups>#,#*)?#*(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%)?")
+
+
+class _Unreadable(str):
+    """An error such as #N/A, which must not pass for a label."""
+
+
+def workbook_records(data: bytes, layout: Layout) -> Iterator[Record]:
+    with _opening(data) as workbook:
+        sheet, header = _find_sheet(workbook, layout)
+        used = layout.match(header[1]).values()
+        for number, cells in tables.rows_under(header, _rows(sheet)):
+            place, record = tables.to_record(f"row {number}", header[1], cells)
+            if broken := [name for name in used if isinstance(record[name], _Unreadable)]:
+                raise InvalidInput(f"{place}: {broken[0]!r} holds the error {record[broken[0]]}")
+            yield place, record
+
+
+@contextmanager
+def _opening(data: bytes) -> Iterator[Any]:
+    try:
+        if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()) > UNPACKED_BYTES:
+            raise InvalidInput(f"unpacks to more than the limit of {UNPACKED_BYTES // 2**20} MiB")
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which do not matter here.
+            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        with closing(workbook):
+            yield workbook
+    except InvalidInput:
+        raise
+    except Exception as error:  # A damaged workbook can fail anywhere in the library, in any way.
+        raise InvalidInput("is damaged, or is an archive but not an xlsx workbook: save it again") from error
+
+
+def _find_sheet(workbook: Any, layout: Layout) -> tuple[Any, Row]:
+    sheets = [
+        sheet
+        for sheet in workbook.worksheets
+        if (plain(sheet.title) == plain(layout.sheet) if layout.sheet else sheet.sheet_state == "visible")
+    ]
+    if not sheets:
+        raise InvalidInput(f"has no sheet called {layout.sheet!r}, only {_titles(workbook.worksheets)}")
+    tops = {sheet: list(islice(_rows(sheet), tables.TITLE_ROWS)) for sheet in sheets}
+    found = {sheet: header for sheet, top in tops.items() if (header := tables.find_header(top, layout))}
+    if len(found) > 1:
+        raise InvalidInput(f"{_titles(found)} all hold examples: choose one with {layout.option('sheet')}")
+    if not any(tops.values()):
+        raise InvalidInput("holds no examples")
+    fullest = max(sheets, key=lambda sheet: len(tops[sheet]))
+    return next(iter(found.items()), (fullest, tables.likeliest_header(tops[fullest])))
+
+
+def _titles(sheets: Any) -> str:
+    return shorten(", ".join(repr(sheet.title) for sheet in sheets), 200)
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs state them wrongly, which would cut the table short.
+    for number, row in enumerate(islice(sheet.iter_rows(), SHEET_ROWS), start=1):
+        cells = [_shown(cell) for cell in row[:MOST_COLUMNS]]
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return _Unreadable(value) if cell.data_type == "e" else with_line_feeds(unescape(value))
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number(value, cell.number_format)
+    # How a date is shown depends on the reader's country, so it is given in ISO form.
+    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
+
+
+def _number(value: float, number_format: str | None) -> str:
+    # A spreadsheet shows 15 digits, which hides the error in 0.1 + 0.2.
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    if not (shape := _DIGITS.fullmatch(number_format or "")):
+        return f"{number:f}"
+    places, percent = len(shape["decimals"] or ""), shape["percent"] or ""
+    width = len(shape["whole"]) + (places and places + 1) + (number < 0)
+    with localcontext(rounding=ROUND_HALF_UP):
+        return f"{number * (100 if percent else 1):0{width}{',' * bool(shape['groups'])}.{places}f}{percent}"
