@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-vllm lint format install
+.PHONY: demo test test-install test-vllm lint format install servers
 
 demo: install
 	$(BIN)/textual-bayes demo
 
-test: lint
-	scripts/install-servers.sh
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+test:
+	$(MAKE) --jobs 2 lint servers
+	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-install:
+	PYTHON=$(PYTHON) scripts/check-install.sh
 
 # make test-vllm VLLM_URL=http://127.0.0.1:8000, with VLLM_API_KEY if the server has one.
 test-vllm: .venv/.dev
@@ -26,11 +30,13 @@ format: .venv/.dev
 
 install: .venv/.local
 
-.venv/.local: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[local]'
-	touch $@
+servers:
+	scripts/install-servers.sh
 
-.venv/.dev: .venv/.local
-	$(BIN)/pip install --constraint constraints.txt --editable '.[local,dev]'
-	touch $@
+.venv/.local: EXTRAS = local
+.venv/.dev: EXTRAS = local,dev
+# Compiling every module of torch and transformers would take longer than installing them.
+.venv/.local .venv/.dev: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch .venv/.local $@

@@ -6,6 +6,13 @@ import pytest
 from tests.support.daemons import Postgres, Redis
 from textual_bayes.providers.transport import Transport
 
+SLOWEST = ("test_exactness", "production", "test_real_model", "test_commands", "test_browser", "test_manual")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that the parallel runs end together."""
+    items.sort(key=lambda item: not any(name in item.nodeid.partition("::")[0] for name in SLOWEST))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment(tmp_path_factory):

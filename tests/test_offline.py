@@ -22,7 +22,9 @@ def served(tmp_path_factory):
     """The export, and what the server made of the same job. The server has stopped."""
     home = tmp_path_factory.mktemp("home")
     with scripted_service(home) as service:
-        job = service.run(calibrated_job(rows=80, max_error=0.4) | {"sampler": world.job(steps=20, thin=2)["sampler"]})
+        job = service.run(
+            calibrated_job(rows=80, max_error=0.4) | {"sampler": world.job(steps=20, thin=2)["sampler"]}
+        )
         (home / "words.json").write_text(json.dumps(service.client.export_posterior(job.id)))
         predictions = [service.client.predict(job.id, f"q{row}", seed=row) for row in range(6)]
         return home / "words.json", predictions, list(service.client.samples(job.id))
@@ -63,7 +65,10 @@ def test_long_answers(provider, tmp_path):
     writer = biographer.Biographer()
     with scripted_service(tmp_path / "server", chat=writer) as service:
         job = service.run(biographer.job(rows=40))
-        document, expected = service.client.export_posterior(job.id), service.client.filter_claims(job.id, "q7")
+        document, expected = (
+            service.client.export_posterior(job.id),
+            service.client.filter_claims(job.id, "q7"),
+        )
 
     def respond(call):
         request = ChatRequest(tuple(Message(**each) for each in call.body["messages"]), call.body["seed"])
@@ -84,7 +89,9 @@ def test_its_chains_load_into_arviz(served, monkeypatch):
     draws = posterior.to_arviz().posterior
     assert dict(draws.sizes) == {"chain": 2, "draw": 10}
     assert draws["total_log_likelihood"].values.ravel().tolist() == [each.log_likelihood for each in samples]
-    assert [posterior.prompts[index] for index in draws["prompt"].values.ravel()] == [s.prompts for s in samples]
+    assert [posterior.prompts[index] for index in draws["prompt"].values.ravel()] == [
+        s.prompts for s in samples
+    ]
     assert arviz.summary(posterior.to_arviz()).loc["length", "ess_bulk"] > 0
 
     monkeypatch.setitem(sys.modules, "arviz", None)

@@ -34,7 +34,11 @@ def test_frames_are_evaluated_and_answered(service, capsys):
     evaluation = client.wait(client.evaluate(job.id, rows, methods=["posterior", "cot"], samples=2))
     assert evaluation.report.methods["cot"].rows == 6
     assert "<td" in evaluation._repr_html_().partition("accuracy")[2]
-    assert len(list(client.predict_batch(job.id, rows))) == len(list(client.predict_batch(job.id, rows.Question))) == 6
+    assert (
+        len(list(client.predict_batch(job.id, rows)))
+        == len(list(client.predict_batch(job.id, rows.Question)))
+        == 6
+    )
     with pytest.raises(InvalidInput, match="row 1: no column for the target among 'Question'"):
         client.evaluate(job.id, rows[["Question"]])
 
@@ -71,7 +75,19 @@ def test_the_types_name_every_field_of_their_route(typed, body, own_arguments):
 
 def test_importing_it_loads_no_server_code():
     code = "import sys; from textual_bayes import Client; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    heavy = {"celery", "fastapi", "matplotlib", "openpyxl", "pandas", "scipy", "sqlalchemy", "starlette", "torch"}
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    heavy = {
+        "celery",
+        "fastapi",
+        "matplotlib",
+        "openpyxl",
+        "pandas",
+        "scipy",
+        "sqlalchemy",
+        "starlette",
+        "torch",
+    }
     assert "textual_bayes.client" in loaded
     assert heavy.isdisjoint(loaded)

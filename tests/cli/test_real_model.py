@@ -1,6 +1,5 @@
 """Whole jobs on a real model. They are too short to learn: `benchmarks/` measures that."""
 
-import json
 import re
 import runpy
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 from tests.support.processes import background, environment
 from tests.support.real import SMALL_MODEL
 from tests.support.service import start_service
-from textual_bayes.cli import tour
 from textual_bayes.settings import Settings
 
 SHORT = {"chains": 1, "warmup": 1, "steps": 2, "starts": 1, "beta": 1, "feedback_examples": 1}
@@ -92,28 +90,3 @@ def test_the_retrieval_example(service, monkeypatch):
     prediction = example["main"](steps=1)
 
     assert (prediction.samples.used >= 4, prediction.agreement > 0) == (True, True)
-
-
-def test_a_shortened_demo_prints_every_part(monkeypatch, capsys, tmp_path):
-    demo = json.loads(tour.TASK.read_text())
-    assert {row["input"] for row in demo["held_out"]}.isdisjoint(
-        row["input"] for row in demo["job"]["examples"]
-    )
-    demo["job"]["sampler"] |= SHORT | {"moves": {"regrow": 1}, "warmup_moves": {"regrow": 1}}
-    demo["job"]["examples"], demo["held_out"] = demo["job"]["examples"][:3], demo["held_out"][:3]
-    (tmp_path / "task.json").write_text(json.dumps(demo))
-    monkeypatch.setattr(tour, "TASK", tmp_path / "task.json")
-    monkeypatch.setenv("TEXTUAL_BAYES_SURROGATE_MODEL", SMALL_MODEL)
-
-    tour.run_tour()
-
-    parts = (
-        "model-labelled",
-        "Sampled prompts",
-        "Diagnostics",
-        r"starting prompt +\d right",
-        r"ensemble +\d right",
-    )
-    assert re.search(
-        ".*".join([*parts, "A sure answer", "An unsure answer"]), capsys.readouterr().out, re.DOTALL
-    )

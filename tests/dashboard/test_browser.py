@@ -70,7 +70,11 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     press("link", "New job")
     page.get_by_label("File of examples").set_input_files(tmp_path / "reviews.xlsx")
     type_in("What a good prompt says", "Alternate a and b.")
-    for label, text in {"Name": "reviews", "Answering model": "openai/answerer", "Largest error": "0.2"}.items():
+    for label, text in {
+        "Name": "reviews",
+        "Answering model": "openai/answerer",
+        "Largest error": "0.2",
+    }.items():
         type_in(re.compile(rf"^\s*{label}"), text)
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("no column for the input among 'Review', 'Label'")
@@ -80,7 +84,9 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     type_in("Input column", "review")
     page.keyboard.press("Enter")
     result = page.locator("#result")
-    expect(result).to_contain_text(re.compile(r"read 'YES' as 'yes'.*Up to [\d,]+ hosted calls.*\$", re.DOTALL))
+    expect(result).to_contain_text(
+        re.compile(r"read 'YES' as 'yes'.*Up to [\d,]+ hosted calls.*\$", re.DOTALL)
+    )
     expect(result).to_contain_text("The choices are no, yes")
     expect(result.get_by_role("row").nth(1)).to_have_text("q100 yes", use_inner_text=True)
     assert list(service.client.jobs()) == []
@@ -185,14 +191,18 @@ def test_a_stalled_job_stands_out(browser, tmp_path):
         expect(page.locator("#problems")).to_contain_text("No worker is running")
         check_looks(page, "operations-failing")
         page.goto("/")
-        expect(page.locator("tr.stalled")).to_contain_text(re.compile("forgotten.*No worker holds it", re.DOTALL))
+        expect(page.locator("tr.stalled")).to_contain_text(
+            re.compile("forgotten.*No worker holds it", re.DOTALL)
+        )
         check_looks(page, "stalled")
         page.context.set_offline(True)
         expect(page.locator("#refreshed")).to_contain_text("Not updated since")
 
 
 def test_markup_stays_text(page, service):
-    document = service.client.export_posterior(service.run(world.job(likelihood="graded") | {"choices": None}).id)
+    document = service.client.export_posterior(
+        service.run(world.job(likelihood="graded") | {"choices": None}).id
+    )
     document["config"]["name"] = MARKUP
     document["prompts"]["system"] = [f"={MARKUP}" for _ in document["prompts"]["system"]]
     imported = service.client.import_posterior(document)
@@ -203,7 +213,11 @@ def test_markup_stays_text(page, service):
         expect(page.locator(part)).to_contain_text(MARKUP)
         assert page.locator("img[src=x]").count() == 0
 
-    for path, part in (("/", "#jobs"), ("/ui/operations", "#traffic"), (f"/ui/jobs/{criticised.id}", "#steps")):
+    for path, part in (
+        ("/", "#jobs"),
+        ("/ui/operations", "#traffic"),
+        (f"/ui/jobs/{criticised.id}", "#steps"),
+    ):
         page.goto(path)
         shows_markup(part)
     page.goto(f"/ui/jobs/{imported.id}")

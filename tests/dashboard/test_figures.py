@@ -96,7 +96,10 @@ def test_the_operations_page_names_what_is_wrong(tmp_path):
             operations.beat(Heartbeat("lost", "elsewhere", 7, concurrency=4, lease_seconds=0.01))
             until(lambda: not operations.workers()[-1].is_alive)
             shown = text_of(service.http.get("/ui/operations"))
-            for problem in ("Worker 7 on elsewhere has been silent", "25% of the calls to the provider 'openai' failed"):
+            for problem in (
+                "Worker 7 on elsewhere has been silent",
+                "25% of the calls to the provider 'openai' failed",
+            ):
                 assert problem in shown
             assert "50% of the predictions of words failed" in shown
             assert "answered 401: bad key" in shown
@@ -105,7 +108,13 @@ def test_the_operations_page_names_what_is_wrong(tmp_path):
 
 @pytest.mark.parametrize(
     ("steps", "silence", "is_held", "stalled"),
-    [(10, 20, False, False), (10, 40, False, True), (10, 800, True, False), (10, 1300, True, True), (1, 1300, True, False)],
+    [
+        (10, 20, False, False),
+        (10, 40, False, True),
+        (10, 800, True, False),
+        (10, 1300, True, True),
+        (1, 1300, True, False),
+    ],
 )
 def test_slow_is_not_stalled(steps, silence, is_held, stalled):
     pace = Momentum(silence + 200, steps, 30, silence, is_held, None)
@@ -121,7 +130,12 @@ def test_time_left_follows_the_pace_so_far():
     ("old", "new", "expected"),
     [
         ("Be brief", "Be brief and kind.", [("same", "Be brief "), ("ins", "and kind.")]),
-        ("Say a word.", "Say one word.", [("same", "Say "), ("del", "a "), ("ins", "one "), ("same", "word.")]),
+        (
+            "Say a word.",
+            "Say one word.",
+            [("same", "Say "), ("del", "a "), ("ins", "one "), ("same", "word.")],
+        ),
+        ("Be brief now", "Be brief", [("same", "Be brief "), ("del", "now")]),
         ("请回答", "请解答", [("same", "请"), ("del", "回"), ("ins", "解"), ("same", "答")]),
     ],
 )

@@ -69,7 +69,9 @@ def test_a_session_ends_with_its_time_or_its_key(locked, monkeypatch):
     assert browsers.session_owner(session, keys) is None
 
 
-@pytest.mark.parametrize("wanted", ["//other.invalid", "/\\other.invalid", "http://other.invalid", "/\t/other"])
+@pytest.mark.parametrize(
+    "wanted", ["//other.invalid", "/\\other.invalid", "http://other.invalid", "/\t/other"]
+)
 def test_a_login_leads_only_to_our_own_pages(http, wanted):
     assert post(http, browsers.LOGIN, key="admin", next=wanted).headers["Location"] == "/"
 
@@ -80,7 +82,10 @@ def test_a_login_must_be_small(http):
 
 def test_without_keys_other_sites_are_still_kept_out(service):
     job = service.run(world.job() | {"name": "words", "promote": False})
-    assert service.http.post(f"/jobs/{job.id}/promote", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    assert (
+        service.http.post(f"/jobs/{job.id}/promote", headers={"Sec-Fetch-Site": "cross-site"}).status_code
+        == 403
+    )
     assert service.http.get("/jobs", headers={"Host": "other.invalid:8000"}).status_code == 403
     for host in ("localhost:8000", "[::1]:8000"):
         assert service.http.get("/jobs", headers={"Host": host}).status_code == 200

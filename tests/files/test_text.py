@@ -18,7 +18,7 @@ CSV = 'question,answer\n"1,000+1?",1001\n"Café ""noir""\nor not?",007\n'
         ("a.csv", "My export, May\n\n" + CSV + ",\n\n"),
         ("a.csv", 'sep=;\n Text ;LABEL;notes\n1,000+1?;1001\n"Café ""noir""\nor not?";007;odd\n'),
         ("a.csv", '"Best" reviews, May\n' + CSV),
-        ("a.csv", CSV.replace('1001\n', '1001\n\ufeffquestion,answer\n').replace("\n", "\r")),
+        ("a.csv", CSV.replace("1001\n", "1001\n\ufeffquestion,answer\n").replace("\n", "\r")),
         ("a.json", '{"version": 2, "data": ' + json.dumps(CLEAN) + "}"),
         ("a.json", pandas.DataFrame(CLEAN).to_json()),
         ("a.tsv", 'input\ttarget\n1,000+1?\t1001\n"Café ""noir""\nor not?"\t007'),
@@ -48,7 +48,9 @@ def test_cells_are_never_retyped(read):
 
 
 def test_columns_can_be_named(read):
-    examples = read("a.csv", "text,question,gold\nA passage.,Why?,So.\n", context_column="text", target_column="Gold")
+    examples = read(
+        "a.csv", "text,question,gold\nA passage.,Why?,So.\n", context_column="text", target_column="Gold"
+    )
 
     assert examples == [{"input": "Why?", "context": "A passage.", "target": "So."}]
 

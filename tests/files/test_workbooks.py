@@ -25,7 +25,14 @@ def workbook(edit=lambda book: None, **sheets):
 
 
 def test_titles_gaps_and_other_sheets_are_skipped(read):
-    rows = [["Export, May"], [], [None, "id", *HEADER], [], [None, 1, "Why?", "So.", None, "a note"], [None, " "]]
+    rows = [
+        ["Export, May"],
+        [],
+        [None, "id", *HEADER],
+        [],
+        [None, 1, "Why?", "So.", None, "a note"],
+        [None, " "],
+    ]
     data = workbook(
         lambda book: setattr(book["old"], "sheet_state", "hidden"),
         notes=[["Read me"]],
@@ -57,7 +64,9 @@ def test_titles_gaps_and_other_sheets_are_skipped(read):
     ],
 )
 def test_a_cell_is_the_text_that_it_shows(read, value, number_format, text):
-    data = workbook(lambda book: setattr(book["a"]["B2"], "number_format", number_format), a=[HEADER, ["x", value]])
+    data = workbook(
+        lambda book: setattr(book["a"]["B2"], "number_format", number_format), a=[HEADER, ["x", value]]
+    )
     assert read("a.xlsx", data)[0]["target"] == text
 
 

@@ -39,10 +39,9 @@ def visiting(browser, url, **options):
 
 
 def check_looks(page, name):
-    """In each theme and width, every chart loads, nothing is wider than the screen, and fields have labels."""
-    assert page.evaluate(
-        "[...document.querySelectorAll('input:not([type=hidden]), select, textarea')].every(x => x.labels.length)"
-    )
+    """Fields have labels, every chart loads, and nothing is wider than the screen."""
+    fields = page.locator("input:not([type=hidden]), select, textarea")
+    assert fields.evaluate_all("all => all.every(field => field.labels.length)")
     for scheme, width in (("dark", 1280), ("dark", 375), ("light", 375), ("light", 1280)):
         if not SCREENSHOTS and scheme == "light":
             break

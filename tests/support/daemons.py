@@ -1,7 +1,4 @@
-"""Real Postgres and Redis servers of the tests' own, on free loopback ports.
-
-Run as a program, this prints the packages that are missing.
-"""
+"""Real Postgres and Redis servers of the tests' own, on free loopback ports."""
 
 import glob
 import os
@@ -117,13 +114,3 @@ class Postgres(Daemon):
         except psycopg.OperationalError:
             return False
         return True
-
-
-if __name__ == "__main__":
-    print(
-        *(
-            package
-            for package, program in [("postgresql", "initdb"), ("redis-server", "redis-server")]
-            if not find(program)
-        )
-    )

@@ -35,7 +35,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
         app = create_app(backend)
         url = stack.enter_context(serving(app, listener, settings.shutdown_seconds))
         stack.enter_context(announcing(settings.home, url, app.state.instance))
-        _run_until_stopped(f"Serving on {url}")
+        _run_until_stopped(f"Serving the API and the dashboard on {url}")
 
 
 def worker(

@@ -48,6 +48,7 @@ def run_tour() -> None:
     _show_answer("A sure answer", *ranked[-1])
     _show_answer("An unsure answer", *ranked[0])
     display.say(f'\nAsk your own: textual-bayes predict {job.name} "Where is my parcel?"')
+    display.say("See it in the dashboard: textual-bayes serve")
 
 
 def _starting_answers(backend: Backend, job_id: str, rows: Sequence[dict[str, Any]]) -> list[str | None]:

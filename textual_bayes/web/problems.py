@@ -47,7 +47,9 @@ class _ProblemResponse(JSONResponse):
         if not scope["path"].startswith(_OPENAI_PATHS):
             return await super().__call__(scope, receive, send)
         error = {"message": self._document["detail"], "type": self._document.get("code")}
-        fuller = JSONResponse(self._document | {"error": error}, self.status_code, self._given_headers, MEDIA_TYPE)
+        fuller = JSONResponse(
+            self._document | {"error": error}, self.status_code, self._given_headers, MEDIA_TYPE
+        )
         return await fuller(scope, receive, send)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Literal
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _PIECE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+ ?|.", re.DOTALL)
@@ -11,12 +10,14 @@ _EXACT_PIECES = 400
 """Beyond this, the commonest words anchor no match, which keeps a long prompt's diff quick."""
 
 
-def diff(old: str, new: str) -> Iterator[tuple[Literal["same", "del", "ins"], str]]:
+def diff(old: str, new: str) -> Iterator[tuple[str, str]]:
+    """Pieces of text, each `same`, `del` or `ins`."""
     before, after = _PIECE.findall(old), _PIECE.findall(new)
     old_words, new_words = ([piece.rstrip(" ") for piece in pieces] for pieces in (before, after))
     matcher = SequenceMatcher(None, old_words, new_words, autojunk=len(after) > _EXACT_PIECES)
     for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if change != "equal" and old_end > old_start:
-            yield "del", "".join(before[old_start:old_end])
-        if new_end > new_start:
-            yield "same" if change == "equal" else "ins", "".join(after[new_start:new_end])
+        removed, added = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
+        if change == "equal":
+            yield "same", max(added, removed, key=len)  # With the space before whatever follows.
+        else:
+            yield from (each for each in (("del", removed), ("ins", added)) if each[1])

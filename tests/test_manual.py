@@ -1,0 +1,133 @@
+"""The manual's commands and programs, run as they are written, against scripted models."""
+
+import json
+import re
+import shlex
+import subprocess
+from itertools import pairwise
+from pathlib import Path
+
+import pandas
+import pytest
+from typer.testing import CliRunner
+
+from tests.support import shopper
+from tests.support.servers import completion, fake_server
+from tests.support.service import scripted_service
+from textual_bayes.chat import Message
+from textual_bayes.cli import app
+from textual_bayes.cli.discovery import announcing
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# CI itself, `make test-install`, `make test-vllm` and test_wheel.py run these. The key is this test's own.
+COMMANDS_ELSEWHERE = (
+    *("make ", "python3 -m venv", "source .venv", "pip install", "vllm serve", "textual-bayes serve"),
+    "export OPENAI_API_KEY",
+)
+# Two need Docker. The third is a sketch of examples/retrieval.py, which test_real_model.py runs.
+WHOLE_BLOCKS_ELSEWHERE = (
+    "for name in API_KEYS",
+    "docker compose exec -T",
+    "from textual_bayes import Sampler",
+)
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return [(language, code) for language, code in found if language in languages]
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    """A folder with the files that the manual speaks of, and a running service that has the job `reviews`."""
+    folder = tmp_path_factory.mktemp("user")
+    sizes = {"reviews.csv": 80, "more-reviews.csv": 22, "test.csv": 2, "questions.csv": 1, "people.csv": 1}
+    for place, (name, size) in enumerate((sizes | {"more-people.csv": 10}).items()):
+        pandas.DataFrame(shopper.reviews(size, 1000 * place)).to_csv(folder / name)
+    pandas.DataFrame(shopper.reviews(80)).to_excel(folder / "reviews.xlsx")
+    for place, name in enumerate(("train.jsonl", "test.jsonl")):
+        (folder / name).write_text(json.dumps(shopper.reviews(1, place)[0]))
+    (folder / "examples").symlink_to(ROOT / "examples")
+
+    def respond(call):
+        return completion(
+            shopper.reply([Message(**each) for each in call.body["messages"]], call.body["seed"])
+        )
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        fake_server(respond) as provider,
+        scripted_service(folder / "home", chat=shopper.Chat()) as service,
+        announcing(folder / "home", service.url, service.http.get("/healthz").json()["instance"]),
+    ):
+        service.backend.models.scripted_surrogate = shopper.Surrogate()
+        patch.chdir(folder)
+        patch.setenv("TEXTUAL_BAYES_HOME", str(folder / "home"))
+        patch.setenv("OPENAI_BASE_URL", provider.url)
+        patch.setenv("OPENAI_API_KEY", "key")
+        patch.setenv("no_proxy", "127.0.0.1")
+        job = service.client.fit("Judge it.", "reviews.csv", name="reviews", choices=["positive", "negative"])
+        service.client.wait(job)
+        yield service
+
+
+def as_run(code, service):
+    return re.sub(r"(http://)?(localhost|127\.0\.0\.1):8000", service.url, code)
+
+
+def do_what_the_text_says(command, client):
+    """Fill in the ids that the manual shortens, and do what it leaves to the reader."""
+    if "pred_0663..." in command:
+        rows = shopper.reviews(30, 9000)
+        for row, prediction in zip(rows, client.predict_batch("reviews", rows), strict=True):
+            client.feedback(prediction.id, row["Label"])
+        command = command.replace("pred_0663...", prediction.id)
+    if "claims calibrate" in command:
+        pandas.read_csv("claims.csv").assign(correct="yes").to_csv("claims.csv", index=False)
+    name = "bios" if "claims" in command else "reviews"
+    return re.sub(r"job_0663\.\.\.", lambda _: client.job(name).id, command)
+
+
+def run_command(command, service):
+    program, *arguments = shlex.split(do_what_the_text_says(command, service.client), comments=True)
+    if program == "curl":
+        assert b"confidence" in subprocess.run([program, *arguments], capture_output=True).stdout
+        return
+    assert program == "textual-bayes", command
+    for output in (after for flag, after in pairwise(arguments) if flag in ("--plot", "--output")):
+        Path(output).unlink(missing_ok=True)  # Another page may have made it.
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, f"{command}\n{result.output}"
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name
+)
+def test_commands_and_programs_run(page, user):
+    for language, code in blocks(page, "sh", "python"):
+        if code.startswith(WHOLE_BLOCKS_ELSEWHERE):
+            continue
+        if language == "python":
+            exec(as_run(code, user), {})
+            continue
+        for command in as_run(code, user).replace("\\\n", "").splitlines():
+            if not command.startswith(COMMANDS_ELSEWHERE):
+                run_command(command, user)
+
+
+def test_the_reply_in_the_readme_has_the_real_fields(user):
+    [(_, shown)] = blocks(PAGES[0], "json")
+    real = user.http.post("/predict", json={"job": "reviews", "input": "Great."}).json()
+    assert json.loads(shown).keys() <= real.keys()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
