@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CHECK_VERSION := import sys; sys.version_info < (3, 11) and sys.exit("This needs Python 3.11 or later: make PYTHON=python3.12")
 
 .PHONY: demo test test-install test-vllm lint format install servers
 
@@ -8,7 +9,7 @@ demo: install
 
 test:
 	$(MAKE) --jobs 2 lint servers
-	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
+	{ command -v chromium; command -v google-chrome; } | grep -v ^/snap || $(BIN)/playwright install chromium
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-install:
@@ -37,6 +38,6 @@ servers:
 .venv/.dev: EXTRAS = local,dev
 # Compiling every module of torch and transformers would take longer than installing them.
 .venv/.local .venv/.dev: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || { $(PYTHON) -c '$(CHECK_VERSION)' && $(PYTHON) -m venv .venv; }
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch .venv/.local $@

@@ -22,7 +22,7 @@ def seconds_to_open(browser, url, path):
         start = time.perf_counter()
         page.goto(path, wait_until="load").finished()
         seconds = time.perf_counter() - start
-        assert page.locator(".chart").evaluate_all("all => all.filter(x => x.naturalWidth).length") == 2
+        assert page.locator(".chart").evaluate_all("all => all.every(x => x.naturalWidth)")
     return seconds
 
 
@@ -33,9 +33,7 @@ def main(database_url=None):
         chromium() as browser,
     ):
         jobs = [service.run(world.job(chains=CHAINS, warmup=0, steps=steps // CHAINS)) for steps in STEPS]
-        print(
-            f"The server's first page: {seconds_to_open(browser, service.url, f'/ui/jobs/{jobs[-1].id}'):.2f} s"
-        )
+        print(f"The first page: {seconds_to_open(browser, service.url, f'/ui/jobs/{jobs[-1].id}'):.2f} s")
         for query in ("", "?outcome=invalid"):
             short, long = (
                 statistics.median(

@@ -63,12 +63,18 @@ _tallies: dict[Event, Tally] = {}
 _tallying = threading.Lock()
 
 
-def take_tallies() -> dict[Event, Tally]:
-    """Those since they were last taken."""
+@contextmanager
+def taking_tallies() -> Iterator[dict[Event, Tally]]:
+    """Those since they were last taken. They are put back if the block fails."""
     with _tallying:
         taken = _tallies.copy()
         _tallies.clear()
-    return taken
+    try:
+        yield taken
+    except Exception:
+        with _tallying:
+            _tallies.update({event: tally + _tallies.get(event, Tally()) for event, tally in taken.items()})
+        raise
 
 
 def count_prediction(job_id: str, predict: Callable[[], V]) -> V:

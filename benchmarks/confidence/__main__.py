@@ -7,16 +7,13 @@ interruption and it goes on where it stopped. Once the raw answers are saved, it
 """
 
 import argparse
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.confidence import runs, tasks
+from benchmarks.running import run_parts
 
 RUNS = Path(__file__).parents[1] / "runs" / "confidence"
 PAGE = Path(__file__).parents[2] / "docs" / "results-confidence.md"
-PROCESSES = 2
 
 
 def main():
@@ -26,14 +23,8 @@ def main():
     parser.add_argument("folder", type=Path)
     data = parser.parse_args().folder
 
-    # The longest first, so that the processes end together.
-    parts = {task.name: (runs.compare_with_baselines, task) for task in reversed(tasks.TASKS)}
-    parts[f"hosted-{runs.LIKELIHOODS[-1]}"] = (runs.compare_likelihoods,)
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // PROCESSES)))
-    with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        unsaved = [part for name, part in parts.items() if not (RUNS / f"{name}.json").exists()]
-        for future in [pool.submit(*part, data, RUNS) for part in unsaved]:
-            future.result()
+    comparisons = [(runs.compare_with_baselines, task, data, RUNS) for task in reversed(tasks.TASKS)]
+    run_parts([*comparisons, (runs.compare_likelihoods, data, RUNS)])
 
     from benchmarks.confidence.page import write_page
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from benchmarks.confidence import runs, tasks
+from benchmarks.running import table
 from textual_bayes.charts.reports import draw_report
 from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.evaluation import metrics
@@ -14,7 +15,7 @@ from textual_bayes.evaluation.scoring import score
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.keys import Key
 
-BASELINES = ("cot", "paraphrase", "system_message", "textgrad")
+BASELINES = runs.METHODS["baselines"]
 ECE_MARGIN = 0.03
 
 INTRODUCTION = f"""\
@@ -38,7 +39,7 @@ normalisation: there is no judge. Brackets hold 95% bootstrap intervals over the
 def write_page(folder, page):
     reports, sections = {}, []
     for task in tasks.TASKS:
-        saved, reports[task.name] = _load(folder, task.name)
+        saved, reports[task.name] = _load(folder, *(f"{task.name}-{part}" for part in runs.METHODS))
         image = page.parent / "figures" / f"{task.name}.svg"
         image.parent.mkdir(exist_ok=True)
         image.write_bytes(draw_report(reports[task.name]))
@@ -47,8 +48,9 @@ def write_page(folder, page):
     page.write_text("\n".join(parts), encoding="utf-8")
 
 
-def _load(folder, name):
-    saved = json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+def _load(folder, *names):
+    parts = [json.loads((folder / f"{name}.json").read_text(encoding="utf-8")) for name in names]
+    saved = parts[0] | {"answers": [answer for part in parts for answer in part["answers"]]}
     answers = TypeAdapter(list[Answer]).validate_python(saved["answers"])
     return saved, score(Key((0, "evaluate")), answers, Rule(len(answers[0].answers), early_stop=False), None)
 
@@ -75,7 +77,7 @@ def _targets_section(reports):
         "Clearly",
         "Worse than",
     ]
-    return f"## The posterior against the paper's four baselines\n\n{_table(headers, rows)}"
+    return f"## The posterior against the paper's four baselines\n\n{table(headers, rows)}"
 
 
 def _task_section(task, job, report):
@@ -102,8 +104,8 @@ def _task_section(task, job, report):
         f"{max(filter(None, diagnostics['r_hat'].values())):.1f} and "
         f"{diagnostics['distinct_prompts']} distinct prompts.\n\n"
         f"![Reliability diagrams, and risk against coverage](figures/{task.name}.svg)\n\n"
-        f"{_table(['Raw', 'Accuracy', 'AUC', 'ECE', 'Floor', 'Brier'], raw)}\n"
-        f"{_table(['Calibrated', 'ECE', 'Floor', 'Brier', 'Constant', 'Gap'], calibrated)}"
+        f"{table(['Raw', 'Accuracy', 'AUC', 'ECE', 'Floor', 'Brier'], raw)}\n"
+        f"{table(['Calibrated', 'ECE', 'Floor', 'Brier', 'Constant', 'Gap'], calibrated)}"
     )
 
 
@@ -134,7 +136,7 @@ def _hosted_section(folder):
         f"Both jobs have {tasks.HOSTED_TRAINING_ROWS} training rows, and {sampler['chains']} chains of "
         f"{sampler['warmup']} warm-up and {sampler['steps']} kept steps without feedback. Each gives "
         f"{tasks.HOSTED_SAMPLES} answers to {len(gains)} rows,\nwith each fifth calibrated on the rest.\n\n"
-        f"{_table(headers, rows)}\n"
+        f"{table(headers, rows)}\n"
         f"On the same rows, the accuracy of `graded` minus that of `direct` is {_show(gain)}.\n"
     )
 
@@ -150,7 +152,3 @@ def _show(figure):
     if figure is None or isinstance(figure, float):
         return "" if figure is None else f"{figure:.3f}"
     return f"{figure.value:.3f} [{figure.low:.3f}, {figure.high:.3f}]"
-
-
-def _table(headers, rows):
-    return "".join(f"| {' | '.join(row)} |\n" for row in [headers, ["---"] * len(headers), *rows])

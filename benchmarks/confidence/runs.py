@@ -10,33 +10,37 @@ from textual_bayes.surrogate import service as surrogate_service
 from textual_bayes.web.server import listen, serving
 
 SAMPLES = 4
-METHODS = ["posterior", "cot", "paraphrase", "system_message", "textgrad", "best"]
+METHODS = {"own": ["posterior", "best"], "baselines": ["cot", "paraphrase", "system_message", "textgrad"]}
+"""They are saved apart, as a change to the moves leaves the baselines' answers as they were."""
 
 ANSWERING_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LIKELIHOODS = ("direct", "graded")
 
 
 def compare_with_baselines(task, data, runs):
-    test = task.rows(data, "test")
+    unsaved = [part for part in METHODS if not (runs / f"{task.name}-{part}.json").exists()]
+    if not unsaved:
+        return
     with service(runs / task.name, surrogate_model=task.model) as (client, _):
         job = client.fit(
             **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
         )
-        _evaluate(
-            client,
-            finish(client, job),
-            runs / f"{task.name}.json",
-            examples=test[200:],
-            calibration_examples=test[:200],
-            methods=METHODS,
-            samples=SAMPLES,
-        )
+        for part in unsaved:
+            answer_test_rows(client, finish(client, job), task, part, data, runs)
+
+
+def answer_test_rows(client, job, task, part, data, runs):
+    test = task.rows(data, "test")
+    rows = {"examples": test[200:], "calibration_examples": test[:200]}
+    _evaluate(client, job, runs / f"{task.name}-{part}.json", **rows, methods=METHODS[part], samples=SAMPLES)
 
 
 def compare_likelihoods(data, runs):
     """A larger model answers over HTTP, as a hosted one would, while the default surrogate scores."""
     from textual_bayes.surrogate.embedded.loading import load_engine
 
+    if (runs / f"hosted-{LIKELIHOODS[-1]}.json").exists():
+        return
     task = tasks.HOSTED
     with (
         closing(load_engine(ANSWERING_MODEL)) as engine,

@@ -43,6 +43,17 @@ def test_frames_are_evaluated_and_answered(service, capsys):
         client.evaluate(job.id, rows[["Question"]])
 
 
+def test_objects_and_arrays_may_stand_for_ids_and_lists(service):
+    job = service.run(world.job() | {"choices": frame(world.EXAMPLES).Label.unique()})
+    assert service.client.predict(job, "q1").job == service.client.live(job).job == job.id
+
+
+@pytest.mark.parametrize("bad", ["", None, "\x00"])
+def test_a_batch_is_checked_whole_so_that_answers_keep_their_places(service, bad):
+    with pytest.raises(InvalidInput, match="row 151"):
+        next(service.client.predict_batch("unknown", [*["q1"] * 150, bad, "q2"]))
+
+
 def test_a_notebook_shows_markup_as_text(service):
     job = service.run(world.job(likelihood="graded") | {"name": MARKUP, "choices": None})
     service.backend.models.scripted_chat = Says(f"Answer: a {MARKUP}")

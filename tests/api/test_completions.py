@@ -63,7 +63,8 @@ def test_earlier_messages_are_context(app, service):
     spy = service.backend.models.scripted_chat = Spy(EasyAndHard())
     earlier = [{"role": "developer", "content": "A shop."}, {"role": "assistant", "content": "Hello"}]
     parts = [{"role": "user", "content": [{"type": "text", "text": "q1000"}]}]
-    app.chat.completions.create(model="words", messages=earlier + parts)
+    reply = app.chat.completions.create(model="words", messages=earlier + parts)
+    assert "none of the job's examples had" in reply.textual_bayes["warnings"][0]
     assert spy.requests[0].messages[1].content == "system: A shop.\n\nassistant: Hello\n\nq1000"
 
 

@@ -1,5 +1,6 @@
 """The commands that calibrate and evaluate, against a server in this process."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support import world
 from tests.support.answerers import EasyAndHard
 from tests.support.service import scripted_service
+from textual_bayes.errors import NotFound
 
 PAPER = Path(__file__).parents[2] / "examples" / "paper"
 FIT = [
@@ -65,3 +67,14 @@ def test_the_papers_job_files_run(run, write, name):
     assert (job["progress"]["total"], job["exact"]) == (22, False)
     assert job["config"]["sampler"]["likelihood"] == "reasoned"  # A flag leaves the rest of its section.
     assert evaluation["options"]["samples"] == 10
+
+
+def test_answers_go_to_a_spreadsheet(run, write, service, tmp_path):
+    job, sheet = service.run(world.job()), tmp_path / "answers.csv"
+    inputs = write([{"input": "=q1"}, {"input": "q2"}])
+    with pytest.raises(NotFound):
+        run("predict", "misspelt", inputs, "--output", sheet)
+    printed = json.loads(run("predict", job.id, inputs, "--output", sheet, "--json"))
+    rows = list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines()))
+    assert [row["input"] for row in rows] == ["'=q1", "q2"]
+    assert [float(row["confidence"]) for row in rows] == [each["confidence"] for each in printed]

@@ -132,8 +132,9 @@ def test_a_finished_job(page, service, tmp_path):
 
     page.get_by_text("Extend", exact=True).click()
     page.get_by_label("More steps").fill("2")
-    page.get_by_role("button", name="Start").click()
+    page.get_by_role("button", name="Start").evaluate("x => { x.click(); setTimeout(() => x.click(), 5) }")
     expect(page.get_by_role("link", name=job.id)).to_be_visible()
+    assert len(list(service.client.jobs())) == 2
     assert service.client.wait(next(service.client.jobs())).config["sampler"]["steps"] == 27
 
     for row in range(30):

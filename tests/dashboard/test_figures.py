@@ -4,6 +4,7 @@ import html
 import re
 from collections import Counter
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,10 +14,12 @@ from tests.support.service import scripted_service, start_service
 from tests.support.waiting import until
 from textual_bayes.api.dashboard.diffs import diff
 from textual_bayes.api.dashboard.pages import TOKEN_COOKIE
+from textual_bayes.charts.jobs import draw_traces
 from textual_bayes.errors import ModelError
-from textual_bayes.metrics import Event, Tally, take_tallies
+from textual_bayes.metrics import Event, Tally, count_prediction, taking_tallies
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage, browsing
+from textual_bayes.storage.database import DatabaseUnavailable
 from textual_bayes.storage.momentum import Momentum, momentum
 from textual_bayes.storage.operations import Heartbeat
 
@@ -77,7 +80,8 @@ def test_activity_adds_up_over_processes(database_url):
 
 
 def test_the_operations_page_names_what_is_wrong(tmp_path):
-    take_tallies()  # Those of other tests.
+    with taking_tallies():
+        pass  # Those of other tests.
     with fake_server(world_provider) as provider, surrogate_server() as surrogate:
         providers = {"openai": {"base_url": provider.url}}
         settings = Settings(home=tmp_path, surrogate_url=surrogate, providers=providers, retry_attempts=1)
@@ -88,6 +92,10 @@ def test_the_operations_page_names_what_is_wrong(tmp_path):
             assert "Nothing needs attention" in shown
             assert re.search(r"alive \d+ s ago \d of 32", shown)
             assert re.search(r"'openai' 3 \d+ ms \d+ ms 0% - The surrogate service \d+", shown)
+
+            calls = re.search(r"surrogate service [\d,]+", shown)[0]
+            assert service.http.get("/readyz").is_success
+            assert calls in text_of(service.http.get("/ui/operations"))
 
             provider.respond = lambda call: failure(401, "bad key")
             with pytest.raises(ModelError):
@@ -119,6 +127,44 @@ def test_the_operations_page_names_what_is_wrong(tmp_path):
 def test_slow_is_not_stalled(steps, silence, is_held, stalled):
     pace = Momentum(silence + 200, steps, 30, silence, is_held, None)
     assert pace.is_stalled(lease_seconds=30) == stalled
+
+
+def test_an_outage_of_the_database_is_shown_and_loses_no_counts(tmp_path, monkeypatch):
+    def down(*arguments):
+        raise DatabaseUnavailable("it is down")
+
+    with scripted_service(tmp_path) as service:
+        job = service.run(world.job())
+        with monkeypatch.context() as patch:
+            patch.setattr(service.backend.storage.operations, "record", down)
+            patch.setattr(service.backend.storage.database, "reading", down)
+            count_prediction(job.id, lambda: SimpleNamespace(abstain=True))
+            with pytest.raises(DatabaseUnavailable):
+                service.backend.report_activity()
+            shown = text_of(service.http.get("/ui/operations"))
+            assert "The database is not ready: it is down Database down Broker ok" in shown
+        assert re.search(rf"{job.id} 1 \d+ ms 100%", text_of(service.http.get("/ui/operations")))
+
+
+def test_a_flat_trace_is_drawn():
+    for values in ([-0.3, -0.30000000000000004], [-1e30, -1e30]):
+        assert b"<svg" in draw_traces({0: list(enumerate(values))}, "Fit", warmup=0, dark=False)
+
+
+def test_starting_again_after_a_lost_reply_makes_no_second_job(tmp_path):
+    with scripted_service(tmp_path, worker=False) as service:
+        forms = [
+            dict(re.findall(r'"(token|attempt)" value="(.*?)"', service.http.get("/ui/new").text))
+            for _ in "ab"
+        ]
+        file = {"file": ("rows.csv", b"input,target\nq1,yes\n")}
+        first, again, afresh = (
+            service.http.post("/ui/new", data=form | {"constraints": "c", "start": "1"}, files=file).headers[
+                "Location"
+            ]
+            for form in (forms[0], *forms)
+        )
+        assert first == again != afresh
 
 
 def test_time_left_follows_the_pace_so_far():

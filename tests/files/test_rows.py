@@ -26,6 +26,7 @@ def lines(*rows):
         chat(("user", "Why?"), label="So."),
         {"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]},
         {"prompt": [{"role": "user", "content": "Why?"}], "completion": "So."},
+        {"prompt": chat(("user", "Why?"))["messages"], "completion": chat(("assistant", "So."))["messages"]},
     ],
 )
 def test_chat_rows(read, row):
@@ -39,10 +40,10 @@ def test_a_system_message_is_the_prompt_if_all_rows_share_it(read, notices):
 
 
 def test_other_earlier_messages_are_context(read):
-    first = chat(("system", "A passage."), ("user", "Why?"), ("assistant", "So."))
+    first = chat(("system", "A passage."), ("user", "Why?"), ("assistant", "So."), passage="Its title.")
     second = chat(("user", "Hi"), ("assistant", "Hello"), ("user", "Why?"), ("assistant", "So."))
     contexts = [each["context"] for each in read("a.jsonl", lines(first, second))]
-    assert contexts == ["A passage.", "user: Hi\n\nassistant: Hello"]
+    assert contexts == ["Its title.\n\nA passage.", "user: Hi\n\nassistant: Hello"]
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,14 @@ def test_a_data_frame():
         {"input": "a", "context": "p", "target": ["x", "y"]},
         {"input": "b", "target": "7"},
     ]
+
+
+def test_a_gap_in_a_frame_does_not_retype_its_labels():
+    frame = pandas.DataFrame({"passage": ["p", None], "text": ["a", None], "label": [1, None]})
+    assert read_examples(frame.set_index("passage")) == [{"input": "a", "context": "p", "target": "1"}]
+    assert read_examples([{"text": "a", "passage": pandas.NA}]) == [{"input": "a"}]
+    with pytest.raises(InvalidInput, match="two columns are called 'text'"):
+        read_examples(frame[["text", "text"]])
 
 
 def test_errors_in_python_speak_of_python():

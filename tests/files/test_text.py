@@ -21,6 +21,12 @@ CSV = 'question,answer\n"1,000+1?",1001\n"Café ""noir""\nor not?",007\n'
         ("a.csv", CSV.replace("1001\n", "1001\n\ufeffquestion,answer\n").replace("\n", "\r")),
         ("a.json", '{"version": 2, "data": ' + json.dumps(CLEAN) + "}"),
         ("a.json", pandas.DataFrame(CLEAN).to_json()),
+        ("a.json", pandas.DataFrame(CLEAN).to_json(orient="index")),
+        ("a.json", pandas.DataFrame(CLEAN).to_json(orient="split")),
+        ("a.json", pandas.DataFrame(CLEAN).to_json(orient="table")),
+        ("a.json", json.dumps(pandas.DataFrame(CLEAN).to_dict("list"))),
+        ("a.json", json.dumps({"prompt": "Classify", "label": "v1", "questions": CLEAN})),
+        ("a.csv", "Input,,Output\n" + pandas.DataFrame(CLEAN).to_csv(index_label="id")),
         ("a.tsv", 'input\ttarget\n1,000+1?\t1001\n"Café ""noir""\nor not?"\t007'),
         (
             "a.jsonl",
@@ -97,6 +103,8 @@ def test_inputs_alone(read):
         ("a.json", "[" * 5000, "nested too deeply"),
         ("a.csv", "input,Target,target\na,b,c\n", "two columns are called 'Target'"),
         ("a.csv", "My export\nreview;stars\nGood;5\n", "among 'review', 'stars'"),
+        ("a.csv", "text,label,\nGood, fast,pos,\n", "line 2 has 4 cells, and the header 3"),
+        ("a.json", json.dumps({"train": CLEAN, "test": CLEAN}), "'train' and 'test' could each hold"),
         ("a.xlsx", b"PK\x03\x04", "is damaged"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "is an xls workbook, or has a password: save it as xlsx"),
     ],
@@ -113,6 +121,9 @@ def test_what_cannot_be_read_is_named(read, name, content, message):
     [
         ("cp1252", "It’s naïve, €5 for a crème brûlée"),
         ("cp1252", "A ação não é boa"),
+        ("cp1252", "Tuote saapui myöhässä, eikä se toiminut"),
+        ("cp1252", "Però è già così"),
+        ("cp1250", "Przesyłka była uszkodzona"),
         ("cp1250", "Příliš žluťoučký kůň je výborný"),
         ("cp1251", "Отличный товар, всем советую"),
         ("gb18030", "北京是中国的首都吗？"),
@@ -148,3 +159,38 @@ def test_free_text_keeps_its_case(read, notices):
     targets = ["Co", "CO", *(f"answer {number}" for number in range(30))]
     examples = read("a.csv", "text,label\n" + "".join(f"x,{target}\n" for target in targets))
     assert ([each["target"] for each in examples], notices) == (targets, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'Prompt,Classify it\n\nid,text,label\n1,"good, but slow",pos\n'),
+        ("a.csv", 'Exported,2025-01-01\ntext,label\n"good, but slow",pos\n'),
+        ("a.csv", "My reviews\n\ntext\ngood, but slow\n"),
+        ("a.tsv", "text\ngood, but slow\n"),
+        ("a.txt", 'text,label\n"good, but slow",pos\n'),
+        ("a.txt", "Title\nid\ttext\n1\tgood, but slow\n"),
+        ("a.json", '["good, but slow"]'),
+    ],
+)
+def test_inputs_are_found_without_targets(read, name, content):
+    assert read(name, content, targets="ignored") == [{"input": "good, but slow"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "notice"),
+    [
+        ("text,target,label\na,Climate,against\n", "the target is 'target', and 'label' is not read"),
+        (
+            "instruction,input,output\nTranslate,cat,chat\n",
+            "the input is 'input', and 'instruction' is not read",
+        ),
+        (
+            'text\tlabel\tnote\n"Great\tpos\nsize 5"\tneg\tn\n',
+            "line 2: a quoted cell holds tabs and line breaks",
+        ),
+    ],
+)
+def test_a_doubtful_reading_gets_a_notice(read, notices, content, notice):
+    assert len(read("a.csv", content)) == 1
+    assert notices[0].startswith(f"a.csv: {notice}")

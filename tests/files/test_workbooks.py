@@ -84,6 +84,7 @@ def test_a_sheet_must_be_chosen_where_several_fit(read):
     [
         ([], "holds no examples"),
         ([HEADER, [], ["a", "#N/A"]], "row 3: 'Answer' holds the error #N/A"),
+        ([HEADER, ["=) great", "b"]], "row 2: 'Question' holds a formula without a saved result"),
         ([HEADER, ["a", "b"], ["c"]], "row 3: the target ('Answer') is empty"),
         ([["Export"], ["review", "stars"], ["a", 5]], "no column for the input among 'review', 'stars'"),
     ],
@@ -106,3 +107,9 @@ def test_a_workbook_is_measured_before_it_is_unpacked(read, monkeypatch):
     monkeypatch.setattr(workbooks, "UNPACKED_BYTES", 2**20)
     with pytest.raises(InvalidInput, match="unpacks to more than the limit of 1 MiB"):
         read("a.xlsx", workbook(a=[[f"{number}" + "x" * 30_000] for number in range(40)]))
+
+
+def test_a_passage_that_is_merged_down_belongs_to_each_question(read):
+    rows = [["Passage", *HEADER], ["one", "a", "x"], [None, "b", "y"], [None, "c", "z"]]
+    examples = read("a.xlsx", workbook(lambda book: book["a"].merge_cells("A2:A3"), a=rows))
+    assert [example.get("context") for example in examples] == ["one", "one", None]

@@ -12,8 +12,9 @@ SCREENSHOTS = os.environ.get("SCREENSHOTS")
 
 
 def find_chromium():
-    """None stands for Playwright's own copy."""
-    return next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    """None stands for Playwright's own copy. It cannot drive a snap."""
+    found = map(shutil.which, ("chromium", "google-chrome"))
+    return next((path for path in found if path and not path.startswith("/snap")), None)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from textual_bayes.metrics import take_tallies
+from textual_bayes.metrics import taking_tallies
 from textual_bayes.models import Models
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
@@ -26,5 +26,6 @@ class Backend:
         }
 
     def report_activity(self) -> None:
-        if tallies := take_tallies():
-            self.storage.operations.record(tallies)
+        with taking_tallies() as tallies:
+            if tallies:
+                self.storage.operations.record(tallies)

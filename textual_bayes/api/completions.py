@@ -35,6 +35,10 @@ router = APIRouter(prefix="/v1", tags=["OpenAI-compatible"])
 
 MOST_MODELS = 1000
 
+_UNSEEN_CONTEXT = (
+    "the earlier messages became context, which none of the job's examples had, so its calibration "
+    "may not hold: send only the user's message"
+)
 _ROLES: dict[str, Any] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 # Ignoring one of these would give a reply that its caller cannot use. The values ask for nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -55,10 +59,15 @@ async def complete_chat(body: CompletionRequest, desk: CurrentDesk) -> Response:
     request = _as_prediction(body)
 
     def answer(voters: Voters) -> Prediction | Filtered:
-        if not voters.job.config.is_long:
-            return desk.predictor(request, voters).predict(request.question)
-        asked = ClaimsRequest(**request.model_dump(include={"job", "input", "context", "seed"}))
-        return FactChecker(asked, voters).filter(rewrite=False)
+        result: Prediction | Filtered
+        if voters.job.config.is_long:
+            asked = ClaimsRequest(**request.model_dump(include={"job", "input", "context", "seed"}))
+            result = FactChecker(asked, voters).filter(rewrite=False)
+        else:
+            result = desk.predictor(request, voters).predict(request.question)
+        if request.context and desk.backend.storage.jobs.lacks_context(voters.job.id):
+            result.warnings.append(_UNSEEN_CONTEXT)
+        return result
 
     completion = _as_completion(body.model, await desk.ask(request.job, answer))
     if not body.stream:

@@ -26,9 +26,9 @@ def draw_traces(chains: Mapping[int, Trace], label: str, warmup: int, dark: bool
     def draw(figure: Figure) -> None:
         layout = _MARGINS | {"width_ratios": (6, 1), "wspace": 0.03}
         path, side = figure.subplots(1, 2, gridspec_kw=layout)
-        edges = np.histogram_bin_edges(
-            [value for trace in chains.values() for _, value in trace], HISTOGRAM_BINS
-        )
+        every = [value for trace in chains.values() for _, value in trace] or [0.0]
+        margin = 1e-6 * max(1, *map(abs, every))
+        edges = np.linspace(min(every) - margin, max(every) + margin, HISTOGRAM_BINS + 1)
         for chain, trace in chains.items():
             steps, values = np.array(trace).T
             path.step(steps, values, where="post", color=f"C{chain}", linewidth=1.1, label=chain)

@@ -1,7 +1,6 @@
 """`predict`, `score` and `feedback`: ask a job for answers, and tell it how they turned out."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -34,13 +33,13 @@ def predict(
     from textual_bayes.cli import display
     from textual_bayes.cli.batches import answer_all
     from textual_bayes.cli.connection import connect
-    from textual_bayes.files.cells import SHEET_ENCODING
-    from textual_bayes.files.documents import creating
-    from textual_bayes.files.examples import read
+    from textual_bayes.files.examples import SUFFIXES, read
 
     rows = read(input, replace(layout, targets="ignored")) if _names_a_file(input) else None
     if output and (rows is None or output.suffix.lower() != ".csv"):
         raise InvalidInput("--output takes a name that ends in .csv, and goes with a file of inputs")
+    if rows is None and input.lower().endswith(SUFFIXES):
+        layout.notify("no file has this name, so it is answered as a question.")
     with connect(url) as connection:
         client = connection.client
         if rows is None:
@@ -48,8 +47,7 @@ def predict(
             (display.print_json if as_json else display.print_prediction)(prediction)
             return
         rows = [{"context": context} | row for row in rows]
-        with creating(output, SHEET_ENCODING) if output else nullcontext() as sheet:
-            answer_all(lambda batch: client.predict_batch(job, batch, samples=samples), rows, as_json, sheet)
+        answer_all(lambda batch: client.predict_batch(job, batch, samples=samples), rows, as_json, output)
 
 
 def score(

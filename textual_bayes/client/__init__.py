@@ -15,9 +15,11 @@ from textual_bayes.ensemble.calibration import Labeller
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.files.examples import PYTHON, Source, read
 from textual_bayes.schemas.claims import Filtered, ScoredClaims, Split
+from textual_bayes.schemas.examples import QuestionSpec
 from textual_bayes.schemas.predictions import MOST_INPUTS, Batch, Failure, Feedback, LiveReport, Prediction
 from textual_bayes.schemas.replies import Background, Estimate, Job, Page, Sample, Step
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation
+from textual_bayes.validation import parse
 
 B = TypeVar("B", bound=Background)
 
@@ -60,9 +62,9 @@ class Client:
         """What `fit` with these arguments would ask of hosted models. Nothing is spent."""
         return self._api.ask(Estimate, "POST", "/jobs/estimate", _job_body(constraints, examples, fields))
 
-    def extend(self, job_id: str, steps: int, **fields: Unpack[kinds.ExtendFields]) -> Job:
+    def extend(self, job: str | Job, steps: int, **fields: Unpack[kinds.ExtendFields]) -> Job:
         """Start a new job that takes a succeeded job's chains `steps` further."""
-        return self._api.ask(Job, "POST", f"{_path(job_id)}/extend", {"steps": steps, **fields})
+        return self._api.ask(Job, "POST", f"{_path(job)}/extend", {"steps": steps, **fields})
 
     @overload
     def wait(
@@ -82,23 +84,28 @@ class Client:
         return current
 
     def predict(
-        self, job: str, input: str, *, context: str | None = None, **fields: Unpack[kinds.AskingFields]
+        self, job: str | Job, input: str, *, context: str | None = None, **fields: Unpack[kinds.AskingFields]
     ) -> Prediction:
         body = {"job": job, "input": input, "context": context, **fields}
         return self._api.ask(Prediction, "POST", "/predict", body)
 
     def predict_batch(
-        self, job: str, inputs: Source | Iterable[str], **fields: Unpack[kinds.AskingFields]
+        self, job: str | Job, inputs: Source | Iterable[str], **fields: Unpack[kinds.AskingFields]
     ) -> Iterator[Prediction | Failure]:
         """A result for each input, in order. Any number may be given: they are sent a batch at a time."""
         rows = read(inputs, replace(PYTHON, targets="ignored"))
+        for number, row in enumerate(rows, start=1):  # Before any is paid for.
+            try:
+                parse(QuestionSpec, row)
+            except errors.InvalidInput as error:
+                raise errors.InvalidInput(f"row {number}: {error}") from None
         for start in range(0, len(rows), MOST_INPUTS):
             body = {"job": job, "inputs": rows[start : start + MOST_INPUTS], **fields}
             yield from self._api.ask(Batch, "POST", "/predict/batch", body).items
 
     def score(
         self,
-        job: str,
+        job: str | Job,
         input: str,
         answer: str,
         *,
@@ -113,24 +120,26 @@ class Client:
         """Report the right answer to an earlier prediction."""
         return self._api.ask(Feedback, "POST", "/feedback", {"prediction": prediction_id, "target": target})
 
-    def live(self, job: str) -> LiveReport:
+    def live(self, job: str | Job) -> LiveReport:
         """Accuracy and calibration in service, from feedback."""
         return self._api.ask(LiveReport, "GET", f"{_path(job)}/live")
 
-    def split_claims(self, job: str, input: str, answer: str) -> Split:
+    def split_claims(self, job: str | Job, input: str, answer: str) -> Split:
         return self._api.ask(Split, "POST", "/claims/split", {"job": job, "input": input, "answer": answer})
 
-    def score_claims(self, job: str, input: str, **fields: Unpack[kinds.ScoreClaimsFields]) -> ScoredClaims:
+    def score_claims(
+        self, job: str | Job, input: str, **fields: Unpack[kinds.ScoreClaimsFields]
+    ) -> ScoredClaims:
         """A long answer's claims, each with its support among the job's other answers."""
         return self._api.ask(ScoredClaims, "POST", "/claims/score", {"job": job, "input": input, **fields})
 
-    def filter_claims(self, job: str, input: str, **fields: Unpack[kinds.FilterFields]) -> Filtered:
+    def filter_claims(self, job: str | Job, input: str, **fields: Unpack[kinds.FilterFields]) -> Filtered:
         """A long answer with only the claims that pass the job's threshold."""
         return self._api.ask(Filtered, "POST", "/claims/filter", {"job": job, "input": input, **fields})
 
     def calibrate_claims(
         self,
-        job_id: str,
+        job: str | Job,
         answers: Iterable[Mapping[str, Any]],
         *,
         labelled_by: Labeller,
@@ -138,18 +147,18 @@ class Client:
     ) -> CalibrationRun:
         """Set the threshold from answers whose `claims` each have a `score` and a label, `correct`."""
         body = {"answers": list(map(dict, answers)), "labelled_by": labelled_by, **fields}
-        return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/claims/calibrate", body)
+        return self._api.ask(CalibrationRun, "POST", f"{_path(job)}/claims/calibrate", body)
 
     def recalibrate(
-        self, job_id: str, examples: Source = (), **fields: Unpack[kinds.RecalibrateFields]
+        self, job: str | Job, examples: Source = (), **fields: Unpack[kinds.RecalibrateFields]
     ) -> CalibrationRun:
         """Start a new calibration, without waiting for it."""
-        body = self._rows_for(job_id, examples=examples) | fields
-        return self._api.ask(CalibrationRun, "POST", f"{_path(job_id)}/recalibrate", body)
+        body = self._rows_for(job, examples=examples) | fields
+        return self._api.ask(CalibrationRun, "POST", f"{_path(job)}/recalibrate", body)
 
     def evaluate(
         self,
-        job: str,
+        job: str | Job,
         examples: Source,
         *,
         calibration_examples: Source = (),
@@ -163,7 +172,7 @@ class Client:
 
     def estimate_evaluation(
         self,
-        job: str,
+        job: str | Job,
         examples: Source,
         *,
         calibration_examples: Source = (),
@@ -172,23 +181,23 @@ class Client:
         rows = self._rows_for(job, examples=examples, calibration_examples=calibration_examples)
         return self._api.ask(Estimate, "POST", "/evaluations/estimate", {"job": job, **rows, **fields})
 
-    def job(self, job: str) -> Job:
+    def job(self, job: str | Job) -> Job:
         return self._api.ask(Job, "GET", _path(job))
 
     def jobs(self) -> Iterator[Job]:
         """Newest first, as are evaluations and calibrations."""
         return self._api.pages(Page[Job], "/jobs")
 
-    def samples(self, job: str) -> Iterator[Sample]:
+    def samples(self, job: str | Job) -> Iterator[Sample]:
         return self._api.pages(Page[Sample], f"{_path(job)}/samples")
 
-    def steps(self, job: str) -> Iterator[Step]:
+    def steps(self, job: str | Job) -> Iterator[Step]:
         return self._api.pages(Page[Step], f"{_path(job)}/steps")
 
     def calibration(self, calibration_id: str) -> CalibrationRun:
         return self._api.ask(CalibrationRun, "GET", _path(calibration_id, CalibrationRun))
 
-    def calibrations(self, job: str) -> Iterator[CalibrationRun]:
+    def calibrations(self, job: str | Job) -> Iterator[CalibrationRun]:
         return self._api.pages(Page[CalibrationRun], f"{_path(job)}/calibrations")
 
     def evaluation(self, evaluation_id: str) -> Evaluation:
@@ -224,9 +233,9 @@ class Client:
         return self._act("POST", job, "/promote")
 
     def delete(self, job: str | Background) -> None:
-        self._api.send("DELETE", _path(job) if isinstance(job, str) else _path(job.id, type(job)))
+        self._api.send("DELETE", _path(job))
 
-    def export_posterior(self, job: str) -> dict[str, Any]:
+    def export_posterior(self, job: str | Job) -> dict[str, Any]:
         """A JSON document that `import_posterior` takes, on any server."""
         document: dict[str, Any] = self._api.send("GET", f"{_path(job)}/export").json()
         return document
@@ -244,8 +253,7 @@ class Client:
         self.close()
 
     def _act(self, method: str, job: str | Background, action: str = "", body: object = None) -> Background:
-        kind, id = (Job, job) if isinstance(job, str) else (type(job), job.id)
-        return self._api.ask(kind, method, _path(id, kind) + action, body)
+        return self._api.ask(Job if isinstance(job, str) else type(job), method, _path(job) + action, body)
 
     def _watch(self, job: str | Background) -> Iterator[Background]:
         heard_at: float | None = None
@@ -262,7 +270,7 @@ class Client:
                     return
             time.sleep(_POLL_SECONDS)
 
-    def _rows_for(self, job: str, **sources: Source) -> dict[str, Any]:
+    def _rows_for(self, job: str | Job, **sources: Source) -> dict[str, Any]:
         layout = PYTHON.for_job(self.job(job).config)
         return {field: read(source, layout) for field, source in sources.items()}
 
@@ -275,7 +283,8 @@ def _idempotent(key: str | None) -> dict[str, str]:
     return {"Idempotency-Key": key} if key else {}
 
 
-def _path(id: str, kind: type[Background] = Job) -> str:
+def _path(work: str | Background, kind: type[Background] = Job) -> str:
+    kind, id = (kind, work) if isinstance(work, str) else (type(work), work.id)
     if not id.strip(".") or "/" in id:  # It would address another route.
         raise errors.NotFound(f"nothing has the id or name {id!r}")
     return f"/{_COLLECTIONS[kind]}/{quote(id, safe='', errors='replace')}"

@@ -9,7 +9,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from textual_bayes import errors
-from textual_bayes.schemas.replies import Page
+from textual_bayes.schemas.replies import Background, Page
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -60,7 +60,7 @@ class Api:
         **options: Any,
     ) -> httpx.Response:
         # Escaped to ASCII, any string gets as far as the server's own checks, which name the field.
-        content = None if body is None else json.dumps(body)
+        content = None if body is None else json.dumps(body, default=_as_json)
         headers = {"Content-Type": "application/json", **(headers or {})}
         try:
             response = self._http.request(method, path, content=content, headers=headers, **options)
@@ -73,6 +73,14 @@ class Api:
     @property
     def _address(self) -> str:
         return self._http.base_url.netloc.decode()
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Background):
+        return value.id
+    if hasattr(value, "tolist"):  # NumPy's and pandas's.
+        return value.tolist()
+    raise errors.InvalidInput(f"a {type(value).__name__} cannot be sent: give text, numbers, lists or dicts")
 
 
 def _is_loopback(url: httpx.URL) -> bool:

@@ -1,6 +1,6 @@
 """Records that hold a conversation, as fine-tuning and evaluation files do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from textual_bayes.chat import Message, text_of
@@ -9,7 +9,7 @@ from textual_bayes.files.layout import Layout, Record, plain
 from textual_bayes.task import Question
 from textual_bayes.text import shorten
 
-_CHAT_COLUMNS = ("messages", "conversations", "conversation", "input", "prompt")
+CHAT_COLUMNS = ("messages", "conversations", "conversation", "input", "prompt")
 _ROLES: dict[str, Any] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -17,7 +17,7 @@ _ROLES: dict[str, Any] = {
 }
 
 
-def flatten_chats(records: Sequence[Record], layout: Layout, notify: Callable[[str], None]) -> list[Record]:
+def flatten_chats(records: Sequence[Record], layout: Layout) -> list[Record]:
     """Give each conversation the columns of a plain row."""
     chats = {index: chat for index, record in enumerate(records) if (chat := _find_chat(record))}
     openings = {messages[0] for _, messages in chats.values()}
@@ -25,13 +25,15 @@ def flatten_chats(records: Sequence[Record], layout: Layout, notify: Callable[[s
     shared = len(openings) == 1 and next(iter(openings)).role == "system"
     if shared:
         text = shorten(openings.pop().content, 80)
-        notify(
+        layout.notify(
             f"the system message {text!r} is on every row, so it was left out. It would suit initial_prompt."
         )
     flat = list(records)
     for index, (column, messages) in chats.items():
         place, cells = records[index]
         others = {name: cell for name, cell in cells.items() if name != column}
+        if _is_chat(others.get("completion")):
+            messages += [_message(f"{place}: the completion", each) for each in others.pop("completion")]
         flat[index] = place, _columns(place, messages[shared:], others, layout)
     return flat
 
@@ -39,9 +41,13 @@ def flatten_chats(records: Sequence[Record], layout: Layout, notify: Callable[[s
 def _find_chat(record: Record) -> tuple[str, list[Message]] | None:
     place, cells = record
     for name, cell in cells.items():
-        if plain(name) in _CHAT_COLUMNS and isinstance(cell, list) and cell and isinstance(cell[0], dict):
+        if plain(name) in CHAT_COLUMNS and _is_chat(cell):
             return name, [_message(f"{place}: message {n}", each) for n, each in enumerate(cell, start=1)]
     return None
+
+
+def _is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and isinstance(cell[0], dict)
 
 
 def _message(place: str, item: Any) -> Message:
@@ -61,9 +67,11 @@ def _columns(place: str, messages: list[Message], others: dict[str, Any], layout
     if not asked or asked[-1].role != "user":
         raise InvalidInput(f"{place}: the chat must end with a user's message, or with the reply to one")
     question = Question.from_chat(asked)
-    own = {"input": question.input, "context": question.context, "target": answered and messages[-1].content}
-    # A column that the user named wins over the chat, and the chat over one with a usual name.
-    for field, text in own.items():
-        if text and not getattr(layout, f"{field}_column"):
-            others = {name: cell for name, cell in others.items() if plain(name) != field} | {field: text}
+    if not layout.input_column:
+        others["input"] = question.input
+    if answered and not layout.target_column:
+        others.setdefault("target", messages[-1].content)
+    if question.context:
+        column = next(iter(layout.candidates("context", others)), "context")
+        others[column] = f"{others[column]}\n\n{question.context}" if others.get(column) else question.context
     return others

@@ -22,8 +22,7 @@ _MARKS = {
 # What Excel saves as plain "CSV" around the world, commonest first.
 _LATIN = ["cp1252", "cp1250", "mac_roman", "cp850"]
 _OTHER_SCRIPTS = ["cp1251", "gb18030", "big5", "cp932", "cp949", "cp1253", "cp1255", "cp1256"]
-_NEAR_TIE = 0.05
-"""In the detector's measure of how garbled a reading is. Short texts read plausibly in several encodings."""
+_SAMPLED_BYTES = 200_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def _decode(file: File, layout: Layout) -> str:
     text = data.decode(guess)
     sample = re.search(r".{0,12}[^\x00-\x7f].{0,20}", text[max(0, _first_accent(data) - 12) :])
     layout.notify(
-        f"{file.name} is not UTF-8, so it was read as {guess}. If {sample[0] if sample else ''!r} "
+        f"it is not UTF-8, so it was read as {guess}. If {sample[0] if sample else ''!r} "
         f"looks wrong, name its encoding with {option}."
     )
     return text
@@ -87,14 +86,25 @@ def _is_mostly_utf8(data: bytes) -> bool:
 
 
 def _guess_encoding(data: bytes) -> str | None:
+    sample = data[max(0, _first_accent(data) - 1) :][:_SAMPLED_BYTES]
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
     # Accents come one or two at a time, and other scripts in runs.
-    in_runs = (
-        sum(map(len, re.findall(rb"[\x80-\xff]{3,}", data))) > len(re.findall(rb"[\x80-\xff]", data)) / 4
-    )
-    names = _OTHER_SCRIPTS + _LATIN if in_runs else _LATIN
-    matches = list(from_bytes(data, cp_isolation=names, threshold=1, preemptive_behaviour=False))
-    near = [each for each in matches if each.chaos <= matches[0].chaos + _NEAR_TIE]
-    near = [each for each in near if each.encoding in _OTHER_SCRIPTS] or near
-    if in_runs and near:
-        near = [each for each in near if (each.chaos, each.coherence) == (near[0].chaos, near[0].coherence)]
-    return next((name for name in names if any(name in each.could_be_from_charset for each in near)), None)
+    if sum(length for length in runs if length > 2) > sum(runs) / 4:
+        matches = from_bytes(data, cp_isolation=_OTHER_SCRIPTS, preemptive_behaviour=False)
+        tied = [
+            each
+            for each in matches
+            if (each.chaos, each.coherence) == (matches[0].chaos, matches[0].coherence)
+        ]
+        for name in _OTHER_SCRIPTS:
+            if any(name in each.could_be_from_charset for each in tied):
+                return name
+    # The library's guesses among these are little better than chance, as most words are plain ASCII.
+    readable = [name for name in _LATIN if "\ufffd" not in data.decode(name, "replace")]
+    return min(readable, key=lambda name: _oddities(sample.decode(name)), default=None)
+
+
+def _oddities(text: str) -> int:
+    """Capitals and symbols inside a word, such as `CafŽ` and `my³`."""
+    inside = re.findall(r"(?<=[a-z])[^\x00-\x7f’”»…–—\xa0€®™°]", text)
+    return sum(not character.islower() for character in inside)

@@ -21,20 +21,32 @@ def delimited_records(text: str, layout: Layout) -> Iterator[Record]:
     separator, header = _find_separator(text, layout)
     names = header[1]
     layout.match(names)
+    named = max(place for place, name in enumerate(names, start=1) if name.strip())
     for line, cells in tables.rows_under(header, _rows(text, separator, strict_below=header[0])):
-        if tables.filled_width(cells[len(names) :]):
+        # A header that ends in a separator has an unnamed column, which a split cell would push into.
+        if len(cells) > len(names) and tables.filled_width(cells[named:]):
             raise InvalidInput(
                 f"line {line} has {len(cells)} cells, and the header {len(names)}: "
                 f"put quotes around a cell that holds {separator!r}"
             )
+        if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+            layout.notify(f"line {line}: a quoted cell holds tabs and line breaks. Check for a stray quote.")
         yield tables.to_record(f"line {line}", names, cells)
+
+
+def has_columns(text: str, layout: Layout) -> bool:
+    """Whether a text file is a table, and not just lines."""
+    separator, (_, names) = _find_separator(text, layout)
+    return len(names) > 1 and layout.fits(names) and (separator == "\t" or layout.evidence(names) > 1)
 
 
 def _find_separator(text: str, layout: Layout) -> tuple[str, Row]:
     tops = {separator: list(islice(_rows(text, separator), tables.TITLE_ROWS)) for separator in SEPARATORS}
     found = {separator: row for separator, top in tops.items() if (row := tables.find_header(top, layout))}
     if found:
-        return min(found.items(), key=lambda each: (each[1][0], -len(each[1][1])))
+        best = max(found, key=lambda each: (layout.evidence(found[each][1]), len(found[each][1])))
+        # With a single column, a comma is only text.
+        return (best, found[best]) if len(found[best][1]) > 1 else ("\t", found[best])
     guesses = {separator: tables.likeliest_header(top) for separator, top in tops.items()}
     return min(guesses.items(), key=lambda each: (len(each[1][1]) < 2, each[1][0], -len(each[1][1])))
 

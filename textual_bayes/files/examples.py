@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,13 +10,14 @@ from typing import Any, Protocol
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.chats import flatten_chats
 from textual_bayes.files.decoding import File
-from textual_bayes.files.delimited import delimited_records
+from textual_bayes.files.delimited import delimited_records, has_columns
 from textual_bayes.files.labels import merge_labels
 from textual_bayes.files.layout import Layout, Record
 from textual_bayes.files.objects import json_records, python_records
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx")
+SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
+"""Those that make an argument look like a file."""
 
 _ZIP = b"PK\x03\x04"
 _OTHER_FORMATS = {
@@ -60,9 +62,13 @@ def read(
     if isinstance(source, str | os.PathLike):
         source = File.open(Path(source).expanduser())
     if not isinstance(source, File):
-        return _examples(python_records(source), layout, "", most)
+        # A caller pairs answers with its inputs by their place, so there an empty one must not vanish.
+        records = python_records(source)
+        return _examples(records if layout.targets == "ignored" else _filled(records), layout, most)
+    name, notify = source.name, layout.notify
+    layout = replace(layout, notify=lambda notice: notify(f"{name}: {notice}"))
     try:
-        examples = _examples(read_records(source, layout), layout, f"{source.name}: ", most)
+        examples = _examples(_filled(read_records(source, layout)), layout, most)
     except InvalidInput as error:
         raise InvalidInput(f"{source.name}: {error}") from None
     if not examples:
@@ -81,24 +87,27 @@ def read_records(file: File, layout: Layout) -> Iterator[Record]:
     text, suffix = file.text(layout), Path(file.name).suffix.lower()
     if not text.strip():
         return iter(())
-    if suffix == ".txt" and layout.targets != "required" and "\t" not in text.partition("\n")[0]:
+    if suffix == ".txt" and layout.targets != "required" and not has_columns(text, layout):
         lines = enumerate(text.split("\n"), start=1)
         return ((f"line {number}", {"input": line}) for number, line in lines if line.strip())
     if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"):
-        return json_records(text)
+        return json_records(text, layout)
     return delimited_records(text, layout)
 
 
-def _examples(records: Iterator[Record], layout: Layout, name: str, most: int | None) -> list[dict[str, Any]]:
-    def notify(notice: str) -> None:
-        layout.notify(name + notice)
+def _filled(records: Iterator[Record]) -> Iterator[Record]:
+    return (record for record in records if any(cell not in (None, "") for cell in record[1].values()))
 
-    filled = (record for record in records if any(cell not in (None, "") for cell in record[1].values()))
-    rows = list(islice(filled, most and most + 1))
+
+def _examples(records: Iterator[Record], layout: Layout, most: int | None) -> list[dict[str, Any]]:
+    rows = list(islice(records, most and most + 1))
     if most and len(rows) > most:
         raise InvalidInput(f"holds more than the limit of {most:,} examples")
-    examples = [_example(record, layout) for record in flatten_chats(rows, layout, notify)]
-    merge_labels(examples, notify)
+    rows = flatten_chats(rows, layout)
+    examples = [_example(record, layout) for record in rows]
+    for notice in layout.passed_over(list(rows[0][1])) if rows else ():
+        layout.notify(notice)
+    merge_labels(examples, layout.notify)
     return examples
 
 

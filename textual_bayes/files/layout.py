@@ -1,7 +1,7 @@
 """How to read a file: which of its columns are the input, the context and the target."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -58,14 +58,25 @@ class Layout:
         return replace(self, targets="optional") if is_long else self
 
     def candidates(self, field: str, names: Iterable[str]) -> list[str]:
-        taken = {plain(name) for name in map(self._named, _USUAL_NAMES) if name}
-        given = self._named(field)
-        wanted = [plain(given)] if given else [name for name in _USUAL_NAMES[field] if name not in taken]
-        found = [name for name in names if plain(name) in wanted]
+        found = self._usual_or_named(field, names)
         return [name for name in found if plain(name) == field] or found
 
     def fits(self, names: list[str]) -> bool:
         return all(self.candidates(field, names) for field in self.required)
+
+    def evidence(self, names: list[str]) -> int:
+        """How many fields these would name as a header. A name that the user gave counts twice."""
+        return sum(1 + bool(self._named(field)) for field in _USUAL_NAMES if self.candidates(field, names))
+
+    def passed_over(self, names: list[str]) -> Iterator[str]:
+        """Notices of the columns that could have been meant, and are not read."""
+        for field, used in self.match(names).items():
+            rivals = self._usual_or_named(field, names)
+            if field == "input" and not self.context_column and not self.input_column:
+                rivals += [name for name in names if plain(name) == "instruction"]
+            option = self.option(f"{field}_column")
+            for rival in (name for name in rivals if name != used):
+                yield f"the {field} is {used!r}, and {rival!r} is not read. Choose with {option}."
 
     def match(self, names: list[str]) -> dict[str, str]:
         """The column of each field."""
@@ -84,6 +95,12 @@ class Layout:
                 present = shorten(", ".join(map(repr, names)), 200)
                 raise MissingColumn(f"no column for the {field} among {present}: name it with {option}")
         return matched
+
+    def _usual_or_named(self, field: str, names: Iterable[str]) -> list[str]:
+        taken = {plain(name) for name in map(self._named, _USUAL_NAMES) if name}
+        given = self._named(field)
+        wanted = [plain(given)] if given else [name for name in _USUAL_NAMES[field] if name not in taken]
+        return [name for name in names if plain(name) in wanted]
 
     def _named(self, field: str) -> str | None:
         name: str | None = getattr(self, f"{field}_column")

@@ -1,27 +1,27 @@
 """Records from JSON, and from Python's own rows."""
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from textual_bayes.errors import InvalidInput
+from textual_bayes.files.chats import CHAT_COLUMNS
 from textual_bayes.files.layout import Layout, Record
 
 # A number stays the text that was typed: `1.10` is not 1.1.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
-_WRAPPERS = ("examples", "data", "rows", "items", "records")
 
 
-def json_records(text: str) -> Iterator[Record]:
-    """JSON Lines, an array of objects, an object that holds such an array, or a table as pandas writes it."""
-    for line, value in _json_values(text):
-        value = _unwrapped(value) if isinstance(value, dict) else value
-        items = enumerate(value, start=1) if isinstance(value, list) else [(0, value)]
-        for index, item in items:
-            yield _record(f"item {index}" if index else f"line {line}", item)
+def json_records(text: str, layout: Layout) -> Iterator[Record]:
+    """JSON Lines, or one document that holds all the rows."""
+    for line, value, is_alone in _json_values(text):
+        rows = _rows_in(value, layout) if isinstance(value, dict) and is_alone else value
+        if isinstance(rows, list):
+            yield from (_record(f"item {index}", row) for index, row in enumerate(rows, start=1))
+        else:
+            yield _record(f"line {line}", value)
 
 
 def python_records(rows: Any) -> Iterator[Record]:
@@ -29,45 +29,79 @@ def python_records(rows: Any) -> Iterator[Record]:
     if hasattr(rows, "to_dicts"):
         rows = rows.to_dicts()
     elif hasattr(rows, "itertuples"):
-        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        rows = _pandas_rows(rows)
     elif isinstance(rows, Mapping | bytes) or hasattr(rows, "read") or not hasattr(rows, "__iter__"):
         raise InvalidInput(f"expected a path, a DataFrame or a list of dicts, not {type(rows).__name__}")
     for number, row in enumerate(rows, start=1):
-        place, cells = _record(f"row {number}", {"input": row} if isinstance(row, str) else row)
+        place, cells = _record(f"row {number}", _native(row))
         yield place, {name: _native(cell) for name, cell in cells.items()}
 
 
 def _record(place: str, item: Any) -> Record:
+    if item is None or isinstance(item, str):
+        return place, {"input": item}
     if not isinstance(item, Mapping):
         raise InvalidInput(f"{place}: expected an object with an input and a target")
     return place, {str(name): cell for name, cell in item.items()}
+
+
+def _pandas_rows(frame: Any) -> Any:
+    if frame.columns.has_duplicates:
+        raise InvalidInput(
+            f"two columns are called {frame.columns[frame.columns.duplicated()][0]!r}: rename one"
+        )
+    if any(frame.index.names) and set(frame.columns).isdisjoint(frame.index.names):
+        frame = frame.reset_index()
+    return frame.convert_dtypes().to_dict("records")  # One gap has made a column of whole numbers floats.
 
 
 def _native(cell: Any) -> Any:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's arrays and scalars.
     if isinstance(cell, tuple | set | frozenset):
         return list(cell)
-    return None if isinstance(cell, float) and math.isnan(cell) else cell
+    is_missing = not isinstance(cell, str | list | Mapping) and str(cell) in ("nan", "<NA>", "NaT")
+    return None if is_missing else cell
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    line, start, end = 1, 0, 0
+def _json_values(text: str) -> Iterator[tuple[int, Any, bool]]:
+    """Each with its line, and whether it is the whole text."""
+    line, start, end, last = 1, 0, 0, len(text.rstrip())
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        line, start, is_first = line + text.count("\n", start, gap.end()), gap.end(), end == 0
         try:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise InvalidInput(f"line {error.lineno}: not valid JSON ({error.msg})") from None
         except RecursionError:
             raise InvalidInput(f"line {line}: the JSON is nested too deeply") from None
-        yield line, value
+        yield line, value, is_first and end == last
 
 
-def _unwrapped(value: dict[str, Any]) -> Any:
-    columns = list(value.values())
-    if columns and all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
-        return [{name: column[index] for name, column in value.items()} for index in columns[0]]
-    if Layout().fits(list(value)):  # A row, whatever lists it has beside its input and target.
-        return value
-    tables = (rows for name in _WRAPPERS if isinstance(rows := value.get(name), list))
-    return next((rows for rows in tables if all(isinstance(row, dict) for row in rows)), value)
+def _rows_in(document: dict[str, Any], layout: Layout) -> list[Any] | None:
+    """Those that an object wraps, or holds in one of pandas's forms. None if it is a row itself."""
+    values, is_row = list(document.values()), layout.fits(list(document))
+    if values and all(isinstance(each, dict) for each in values):
+        return (
+            [{name: cells.get(key) for name, cells in document.items()} for key in values[0]]
+            if is_row
+            else values
+        )
+    if all(isinstance(document.get(name), list) for name in ("columns", "data")):
+        names = list(map(str, document["columns"]))
+        return [
+            dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in document["data"]
+        ]
+    lists = {
+        name: each for name, each in document.items() if isinstance(each, list) and name not in CHAT_COLUMNS
+    }
+    tables = {name: rows for name, rows in lists.items() if rows and isinstance(rows[0], dict)}
+    tables = {name: rows for name, rows in tables.items() if not is_row or layout.fits(list(rows[0]))}
+    if len(tables) > 1:
+        raise InvalidInput(f"{' and '.join(map(repr, tables))} could each hold the examples: keep one")
+    if is_row and all(map(_is_column, values)) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    return next(iter(tables.values()), None)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(each, dict) for each in value)

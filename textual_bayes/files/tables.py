@@ -12,15 +12,19 @@ TITLE_ROWS = 20
 
 
 def find_header(top: Sequence[Row], layout: Layout) -> Row | None:
-    """The first row that names the columns."""
-    widest = 0
-    for number, cells in top:
-        width = filled_width(cells)
-        # One cell that says "question" proves little, so the rows above it must be narrower, as titles are.
-        if layout.fits(cells) and (layout.targets == "required" or width > widest):
-            return number, cells
-        widest = max(widest, width)
-    return None
+    """The row that best names the columns. A title or a group's heading may name some too."""
+    fitting = [
+        row
+        for place, row in enumerate(top)
+        if layout.fits(row[1]) and (layout.evidence(row[1]) > 1 or _is_under_titles(row, top[:place]))
+    ]
+    return max(fitting, key=lambda row: (layout.evidence(row[1]), filled_width(row[1])), default=None)
+
+
+def _is_under_titles(row: Row, above: Sequence[Row]) -> bool:
+    """One cell that says "question" proves little, as it may be data."""
+    widest, width = max((filled_width(cells) for _, cells in above), default=0), filled_width(row[1])
+    return width > widest or (width == widest == 1 and (len(above) == 1 or above[-1][0] < row[0] - 1))
 
 
 def likeliest_header(top: Sequence[Row]) -> Row:

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, time
@@ -12,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
 
 from textual_bayes.errors import InvalidInput
@@ -27,20 +29,30 @@ SHEET_ROWS = 2**20
 """Excel's own limit."""
 
 _DIGITS = re.compile(r"(?P<groups>#,#*)?#*(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%)?")
+_MERGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_UNSAVED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+
+Merges = dict[int, dict[int, int]]
+"""By top row and column: the bottom row."""
+Unsaved = dict[int, list[int]]
+"""By row: the columns whose formula has no saved result."""
 
 
 class _Unreadable(str):
-    """An error such as #N/A, which must not pass for a label."""
+    """Says what a cell holds in place of a value, such as the error #N/A."""
+
+
+_NO_RESULT = _Unreadable("a formula without a saved result: save it from a spreadsheet, or make it text")
 
 
 def workbook_records(data: bytes, layout: Layout) -> Iterator[Record]:
     with _opening(data) as workbook:
         sheet, header = _find_sheet(workbook, layout)
         used = layout.match(header[1]).values()
-        for number, cells in tables.rows_under(header, _rows(sheet)):
+        for number, cells in tables.rows_under(header, _rows(sheet, *_hidden_from_reader(sheet, header[0]))):
             place, record = tables.to_record(f"row {number}", header[1], cells)
             if broken := [name for name in used if isinstance(record[name], _Unreadable)]:
-                raise InvalidInput(f"{place}: {broken[0]!r} holds the error {record[broken[0]]}")
+                raise InvalidInput(f"{place}: {broken[0]!r} holds {record[broken[0]]}")
             yield place, record
 
 
@@ -81,10 +93,36 @@ def _titles(sheets: Any) -> str:
     return shorten(", ".join(repr(sheet.title) for sheet in sheets), 200)
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _hidden_from_reader(sheet: Any, header_row: int) -> tuple[Merges, Unsaved]:
+    """openpyxl's streaming reader shows both as empty cells."""
+    with sheet._get_source() as source:
+        xml = source.read()
+    merges: Merges = defaultdict(dict)
+    for reference in _MERGE.findall(xml):
+        column, top, _, bottom = range_boundaries(reference.decode())
+        if top > header_row:
+            merges[top][column - 1] = bottom
+    unsaved: Unsaved = defaultdict(list)
+    for reference in _UNSAVED.findall(xml):
+        row, column = coordinate_to_tuple(reference.decode())
+        unsaved[row].append(column - 1)
+    return merges, unsaved
+
+
+def _rows(sheet: Any, merges: Merges | None = None, unsaved: Unsaved | None = None) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state them wrongly, which would cut the table short.
+    spanning: dict[int, tuple[str, int]] = {}
     for number, row in enumerate(islice(sheet.iter_rows(), SHEET_ROWS), start=1):
-        cells = [_shown(cell) for cell in row[:MOST_COLUMNS]]
+        shown = dict(enumerate(map(_shown, row[:MOST_COLUMNS])))
+        shown |= dict.fromkeys((unsaved or {}).get(number, ()), _NO_RESULT)
+        if not any(shown.values()):
+            continue
+        # A passage that is merged down over its questions belongs to each of them.
+        spanning |= {
+            column: (shown.get(column, ""), end) for column, end in (merges or {}).get(number, {}).items()
+        }
+        shown |= {column: text for column, (text, end) in spanning.items() if number <= end}
+        cells = [shown.get(column, "") for column in range(min(max(shown) + 1, MOST_COLUMNS))]
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
@@ -96,7 +134,9 @@ def _shown(cell: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
-        return _Unreadable(value) if cell.data_type == "e" else with_line_feeds(unescape(value))
+        return (
+            _Unreadable(f"the error {value}") if cell.data_type == "e" else with_line_feeds(unescape(value))
+        )
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -76,7 +77,8 @@ class Endpoint:
         async with self._slots:
             if self.pacer:
                 await self.pacer.wait(tokens)
-            with timing_call(self.label):
+            # A GET only asks whether the server is up, and probes would drown the real calls.
+            with nullcontext() if body is None else timing_call(self.label):
                 return self._read(await self._send(path, body, headers or {}), parse)
 
     def _read(self, response: httpx.Response, parse: Callable[[Any], T]) -> T:

@@ -5,6 +5,7 @@ from sqlalchemy import select
 from textual_bayes.evaluation.trials import Answer
 from textual_bayes.schemas.replies import Page
 from textual_bayes.storage.database import Database
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.storage.tables import answers
 
 
@@ -18,6 +19,10 @@ class AnswerStore:
             rows = connection.execute(query.order_by(answers.c.place).limit(limit and limit + 1)).all()
         after = str(rows[limit - 1].place) if limit and len(rows) > limit else None
         return Page[Answer](items=[row.answer for row in rows[:limit]], next=after)
+
+    def behind(self, job: StoredJob, limit: int | None = None) -> list[Answer]:
+        """Those of the calibration that a job serves. Its first was made from the job's own."""
+        return self.page(job.calibration_id or job.id, limit).items or self.page(job.id, limit).items
 
     def missing(self, job_id: str, places: range) -> list[int]:
         query = select(answers.c.place).where(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.schemas.replies import Job
@@ -10,7 +10,7 @@ from textual_bayes.storage.background import BackgroundStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.lifecycle import point_name
 from textual_bayes.storage.records import StoredJob
-from textual_bayes.storage.tables import jobs, names, work
+from textual_bayes.storage.tables import examples, jobs, names, work
 from textual_bayes.storage.views import as_job
 from textual_bayes.text import shorten
 
@@ -44,6 +44,13 @@ class JobStore(BackgroundStore[Job]):
     def is_imported(self, job_id: str) -> bool:
         with self._database.reading() as connection:
             return connection.scalar(select(work.c.job_id).where(work.c.job_id == job_id).limit(1)) is None
+
+    def lacks_context(self, job_id: str) -> bool:
+        """Whether it has examples, and none of them has a context."""
+        query = select(func.count(), func.count(examples.c.context)).where(examples.c.job_id == job_id)
+        with self._database.reading() as connection:
+            rows, contexts = connection.execute(query).one()
+        return rows > 0 and contexts == 0
 
     def holds_name(self, job_id: str) -> bool:
         with self._database.reading() as connection:

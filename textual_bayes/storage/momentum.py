@@ -23,7 +23,7 @@ class Momentum:
     """Seconds since its latest step."""
     is_held: bool
     acceptance: float | None
-    """The share of its chains' steps so far that were accepted, warm-up included."""
+    """The share of its chains' steps so far that changed a prompt, warm-up included."""
 
     @property
     def seconds_left(self) -> float | None:

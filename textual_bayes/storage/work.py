@@ -110,7 +110,8 @@ class WorkQueue:
     def save_step(self, lease: Lease, step: int, state: State, record: Record, moved: bool = True) -> None:
         """Commit a step together with the chain's new state, which is only rewritten if it `moved`."""
         changes = {"state": to_jsonable_python(state)} if moved else {}
-        row, gained = _step_row(lease, step, state, record), int(record.outcome == "accepted")
+        row = _step_row(lease, step, state, record)
+        gained = int(record.outcome == "accepted" and record.move != "refresh")
         with self._database.writing() as connection:
             _update(connection, lease, _STEP, position=step, gained=gained, **changes, **_HEALTHY)
             connection.execute(_INSERT_STEP, row)

@@ -42,6 +42,9 @@ class _Attempt(threading.Thread):
         except TextualBayesError as error:
             self.fault = str(error)
             logger.warning("Not ready: %s", error)
+        except Exception:
+            self.fault = "its check failed, and the log has the cause"
+            logger.exception("Not ready")
 
 
 class Prober:

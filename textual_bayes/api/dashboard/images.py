@@ -36,11 +36,10 @@ def calibration(
 ) -> Response:
     from textual_bayes.charts.jobs import draw_curve, draw_risk
 
-    stored, answers = backend.storage.jobs.get(job), backend.storage.answers
-    if stored.calibration is None or stored.calibration_id is None:
+    stored = backend.storage.jobs.get(job)
+    if stored.calibration is None:
         raise NotFound(f"job {stored.id} has no calibration yet")
-    # A job's first calibration was made from the job's own answers.
-    attempts = answers.page(stored.calibration_id).items or answers.page(stored.id).items
+    attempts = backend.storage.answers.behind(stored)
     return _image((draw_curve if chart == "curve" else draw_risk)(stored.calibration, attempts, dark))
 
 

@@ -47,6 +47,8 @@ def show_job(
         spend=spend(view),
         alarm=stored.alarm,
         calibration_id=stored.calibration_id,
+        has_rows=bool(storage.answers.behind(stored, limit=1)),
+        has_users_labels=stored.has_users_labels,
         is_imported=is_imported,
         holds_name=storage.jobs.holds_name(view.id),
         options=options,

@@ -49,8 +49,11 @@ class Outcomes:
 
 @router.get("/ui/operations")
 def operations(request: Request, backend: CurrentBackend) -> Response:
+    faults = request.app.state.prober.faults()
+    if faults["database"]:  # Everything else on the page comes from it.
+        return page(request, "operations.html", faults=faults, problems=list(_unready(faults)), totals=None)
     backend.report_activity()
-    storage, faults = backend.storage, request.app.state.prober.faults()
+    storage = backend.storage
     workers, recent = storage.operations.workers(), storage.operations.recent(WINDOW_MINUTES)
     stores = storage.jobs, storage.evaluations, storage.calibrations
     active: list[Any] = [each for store in stores for each in store.page(WORK_SHOWN, statuses=ACTIVE).items]
@@ -59,7 +62,7 @@ def operations(request: Request, backend: CurrentBackend) -> Response:
     return page(
         request,
         "operations.html",
-        problems=list(_problems(faults, workers, work, recent, jobs)),
+        problems=[*_unready(faults), *_problems(workers, work, recent, jobs)],
         faults=faults,
         workers=workers,
         totals=overview(storage.database),
@@ -95,14 +98,16 @@ def _served(
             yield job, outcomes, live_report(job.id, backend.storage)
 
 
+def _unready(faults: dict[str, str | None]) -> Iterator[str]:
+    return (f"The {name} is not ready: {fault}" for name, fault in faults.items() if fault)
+
+
 def _problems(
-    faults: dict[str, str | None],
     workers: Sequence[WorkerStatus],
     work: Sequence[Standing[Any]],
     recent: Sequence[Activity],
     jobs: Sequence[Answering],
 ) -> Iterator[str]:
-    yield from (f"The {name} is not ready: {fault}" for name, fault in faults.items() if fault)
     if not any(worker.is_alive for worker in workers):
         yield "No worker is running, so no job can make progress."
     for worker in workers:

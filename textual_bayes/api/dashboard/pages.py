@@ -43,7 +43,12 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"wording": wording, "version": __version__, "query": _query}
+_templates.globals |= {
+    "wording": wording,
+    "version": __version__,
+    "query": _query,
+    "nonce": secrets.token_urlsafe,
+}
 _templates.filters |= {
     "number": "{:,.0f}".format,
     "percent": lambda share: "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}",

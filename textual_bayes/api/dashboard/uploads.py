@@ -1,10 +1,12 @@
 """Starting a job or an evaluation from an uploaded file, after a look at its rows and its cost."""
 
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fastapi import Request, Response
+from pydantic import BaseModel
 
 from textual_bayes.api.dashboard.actions import to_job
 from textual_bayes.api.dashboard.forms import Form, PostedForm
@@ -15,11 +17,12 @@ from textual_bayes.files.examples import read
 from textual_bayes.files.labels import distinct_labels, likely_choices
 from textual_bayes.files.layout import OPTIONS, Layout
 from textual_bayes.runtime.evaluations import draft_evaluation
-from textual_bayes.runtime.submission import draft_job
+from textual_bayes.runtime.submission import digest, draft_job
 from textual_bayes.schemas.examples import MOST_EXAMPLES
 from textual_bayes.schemas.requests import JobSpec
 from textual_bayes.schemas.studies import EvaluationRequest
 from textual_bayes.storage.drafts import Draft
+from textual_bayes.text import storable
 from textual_bayes.validation import parse
 
 router = page_router()
@@ -43,9 +46,12 @@ def new_job(request: Request, backend: CurrentBackend) -> Response:
 @router.post("/ui/new")
 def start_job(request: Request, form: PostedForm, backend: CurrentBackend, payer: CurrentPayer) -> Response:
     config = {"objective": "claims"} if form.values.get("answers") == "long" else {}
-    preview = _preview(
-        form, config, lambda rows: draft_job(_job_spec(form, config, rows), backend.models, payer)
-    )
+
+    def draft(rows: list[dict[str, Any]]) -> Draft:
+        spec = _job_spec(form, config, rows)
+        return draft_job(spec, backend.models, payer, _idempotency_key(form, spec))
+
+    preview = _preview(form, config, draft)
     if preview.draft and "start" in form.values:
         backend.broker.wake_job(job_id := backend.storage.jobs.create(preview.draft))
         return to_job(job_id)
@@ -73,7 +79,8 @@ def start_evaluation(
             "budget": form.budget,
             **form.given("samples", "baseline_prompt"),
         }
-        return draft_evaluation(parse(EvaluationRequest, body), backend.storage, backend.models, payer, None)
+        asked = parse(EvaluationRequest, body)
+        return draft_evaluation(asked, backend.storage, backend.models, payer, _idempotency_key(form, asked))
 
     preview = _preview(form, view.config, draft)
     if preview.draft and "start" in form.values:
@@ -96,6 +103,11 @@ def _preview(
     except InvalidInput as error:
         preview.error = str(error)
     return preview
+
+
+def _idempotency_key(form: Form, request: BaseModel) -> str:
+    """Pressing Start again after a lost reply must not pay for the work twice."""
+    return f"form {storable(form.values.get('attempt', secrets.token_hex())[:64])} {digest(request)}"
 
 
 def _field_label(name: str) -> str:

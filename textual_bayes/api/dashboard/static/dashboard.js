@@ -18,7 +18,8 @@ const sent = new Map([...document.querySelectorAll("[data-live]")].map((each) =>
 function isInUse(region) {
   const selection = getSelection();
   const typing = region.contains(document.activeElement) && document.activeElement.matches("input, select");
-  return typing || (!selection.isCollapsed && region.contains(selection.anchorNode));
+  const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
+  return typing || selecting || region.querySelector("details[open] form") !== null;
 }
 
 async function update(fresh) {
@@ -82,7 +83,7 @@ async function postInline(event) {
   event.preventDefault();
   const form = event.target;
   const result = byId("result");
-  if (result.ariaBusy === "true") return; // A second click must not start a second job.
+  if (result.ariaBusy === "true") return;
   result.ariaBusy = "true";
   try {
     const body = new FormData(form, event.submitter);
@@ -98,8 +99,18 @@ async function postInline(event) {
   result.focus();
 }
 
-document.querySelectorAll("form[data-inline]").forEach((form) => form.addEventListener("submit", postInline));
+let isLeaving = false;
+
+addEventListener("submit", (event) => {
+  if (event.target.matches("[data-inline]")) return postInline(event);
+  if (event.target.method !== "post") return;
+  if (isLeaving) event.preventDefault(); // A double click must not extend a job twice.
+  isLeaving = true;
+});
 // The Back button restores a page just as it was left.
-addEventListener("pageshow", () => byId("result")?.removeAttribute("aria-busy"));
+addEventListener("pageshow", () => {
+  isLeaving = false;
+  byId("result")?.removeAttribute("aria-busy");
+});
 const seconds = Number(byId("main").dataset.refresh);
 if (seconds) keepFresh(seconds);

@@ -1,0 +1,40 @@
+"""Make the results page on the sampler's defaults, from training rows alone.
+
+    python -m benchmarks.tuning FOLDER
+
+FOLDER is as for `benchmarks.confidence`. Run it again after an interruption and it goes on where it stopped.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.confidence.tasks import TASKS
+from benchmarks.running import run_parts
+from benchmarks.tuning import mixes, pools
+
+RUNS = Path(__file__).parents[1] / "runs" / "tuning"
+PAGE = Path(__file__).parents[2] / "docs" / "results-defaults.md"
+
+
+def measure(task, data):
+    pools.score_pool(task, data, RUNS)
+    for mix in mixes.MIXES:
+        if not mixes.saved_at(task, mix, RUNS).exists():
+            mixes.fit_mix(task, mix, data, RUNS)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    data = parser.parse_args().folder
+    run_parts((measure, task, data) for task in reversed(TASKS))
+
+    from benchmarks.tuning.page import write_page
+
+    write_page(RUNS, PAGE)
+
+
+if __name__ == "__main__":
+    main()
