@@ -43,5 +43,12 @@ def test_a_bad_setting_is_named(config, content, message):
 
 
 def test_the_public_surface():
-    assert textual_bayes.__all__ == ["Client", "Sampler", "TextualBayesError", "__version__"]
+    assert textual_bayes.__all__ == [
+        "Client",
+        "Posterior",
+        "Sampler",
+        "TextualBayesError",
+        "__version__",
+        "read_examples",
+    ]
     assert all(getattr(textual_bayes, name) for name in textual_bayes.__all__)

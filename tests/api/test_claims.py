@@ -158,7 +158,7 @@ def test_long_and_short_answers_are_not_confused(service, job):
         ({"choices": ["a", "b"]}, "without choices"),
         ({"calibration": {"max_error": 0.1}}, "give calibration.alpha"),
         ({"sampler": {"likelihood": "direct"}}, "always graded"),
-        ({"objective": "labels"}, r"examples\[0\].target \(row 1\): Field required"),
+        ({"objective": "labels"}, "row 1: no column for the target"),
     ]:
         with pytest.raises(InvalidInput, match=message):
             service.client.fit(**biographer.job(**change))

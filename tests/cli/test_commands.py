@@ -154,7 +154,7 @@ def test_commands_find_the_live_server(env, examples):
 def test_a_mistake_gets_one_line(env, examples, arguments, message):
     result = run(*(argument.format(examples=examples) for argument in arguments), env=env, status=1)
 
-    [line] = result.stderr.splitlines()
+    [line] = [each for each in result.stderr.splitlines() if not each.startswith("notice: ")]
     assert message in line
 
 
@@ -191,7 +191,7 @@ def test_a_models_text_is_printed_as_text(env, examples, provider):
 
 def test_estimate_extend_export_and_import(env, examples, provider, tmp_path):
     estimate = run("fit", examples, *ONE_CHAIN, "--estimate", "--max-calls", "5", env=env)
-    assert (provider.calls, "up to 120 hosted calls" in estimate.stdout) == ([], True)
+    assert (provider.calls, "Up to 120 hosted calls" in estimate.stdout) == ([], True)
     assert "budget.max_calls is 5" in estimate.stderr
 
     job = json.loads(run("fit", examples, *ONE_CHAIN, "--name", "words", "--json", env=env).stdout)

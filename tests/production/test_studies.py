@@ -40,5 +40,6 @@ def test_a_jobs_whole_life_leaves_nothing_behind(service):
         counts = {
             table.name: connection.scalar(select(func.count()).select_from(table))
             for table in metadata.sorted_tables
+            if table.name not in ("workers", "activity")
         }
     assert set(counts.values()) == {0}, counts

@@ -40,10 +40,10 @@ def is_from_another_site(headers: Headers) -> bool:
 
 
 def names_this_machine(headers: Headers) -> bool:
-    """A page can point a name of its own at loopback, and would then count as this server's own."""
+    """A site can point its own domain at loopback, and would then count as this server's own."""
     try:
         host = urlsplit(f"//{headers.get('host', 'localhost')}").hostname or ""
-        if host in ("localhost", socket.gethostname().lower()) or host.endswith(".localhost"):
+        if "." not in host or host.endswith(".localhost") or host == socket.gethostname().lower():
             return True
         ipaddress.ip_address(host)
     except ValueError:
