@@ -16,7 +16,7 @@ KNOTS = 25
 _EDGE = 0.01
 """Keeps the logit of a unanimous vote finite."""
 _IDENTITY = np.array([1.0, 0.0])
-_PRIOR_VARIANCE = np.array([1.0, 4.0])
+_PRIOR_VARIANCE = np.array([4.0, 4.0])
 
 
 def fit_curve(agreement: Floats, correct: Floats) -> Curve:
