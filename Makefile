@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CHECK_VERSION := import sys; sys.version_info < (3, 11) and sys.exit("This needs Python 3.11 or later: make PYTHON=python3.12")
 
-.PHONY: demo test test-install test-vllm lint format install servers
+.PHONY: bench demo test test-install test-vllm lint format install servers
 
 demo: install
 	$(BIN)/textual-bayes demo
@@ -11,6 +11,10 @@ test:
 	$(MAKE) --jobs 2 lint servers
 	{ command -v chromium; command -v google-chrome; } | grep -v ^/snap || $(BIN)/playwright install chromium
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# make bench, or make bench ONLY="chains workers"
+bench: .venv/.dev servers
+	$(BIN)/python -m benchmarks.speed $(ONLY)
 
 test-install:
 	PYTHON=$(PYTHON) scripts/check-install.sh

@@ -7,15 +7,14 @@ are the service's own. Peak memory is read from /proc, which needs Linux.
 """
 
 import json
-import re
 import socket
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchmarks.speed.service import peak_megabytes
 from tests.support import world
 from tests.support.processes import background, environment
 from tests.support.servers import fake_server, surrogate_server, world_provider
@@ -43,10 +42,6 @@ def fresh_server(settings):
         with Client(server.url) as client:
             client.wait(client.fit(**world.job()).id)  # So that late imports are not counted.
         yield server
-
-
-def peak_megabytes(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
 
 def rows_of(count):

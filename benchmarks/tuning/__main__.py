@@ -16,20 +16,14 @@ RUNS = Path(__file__).parents[1] / "runs" / "tuning"
 PAGE = Path(__file__).parents[2] / "docs" / "results-defaults.md"
 
 
-def measure(task, data):
-    pools.score_pool(task, data, RUNS)
-    for mix in mixes.MIXES:
-        if not mixes.saved_at(task, mix, RUNS).exists():
-            mixes.fit_mix(task, mix, data, RUNS)
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
     data = parser.parse_args().folder
-    run_parts((measure, task, data) for task in reversed(TASKS))
+    run_parts((pools.score_pool, task, data, RUNS) for task in reversed(TASKS))
+    run_parts((mixes.fit_mixes, task, data, RUNS) for task in reversed(TASKS))
 
     from benchmarks.tuning.page import write_page
 

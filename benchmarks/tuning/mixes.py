@@ -20,7 +20,13 @@ def saved_at(task, mix, runs):
     return runs / f"{task.name}-{mix.replace(' ', '-')}.json"
 
 
-def fit_mix(task, mix, data, runs):
+def fit_mixes(task, data, runs):
+    for mix in MIXES:
+        if not saved_at(task, mix, runs).exists():
+            _fit(task, mix, data, runs)
+
+
+def _fit(task, mix, data, runs):
     with service(runs / task.name, surrogate_model=task.model) as (client, backend):
         body = task.job | {"sampler": MIXES[mix], "calibration": {"fraction": 0}}
         job = finish(client, client.fit(**body, examples=task.training(data), idempotency_key=mix))

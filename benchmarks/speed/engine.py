@@ -1,0 +1,108 @@
+"""The embedded engine against plain transformers, with the default model."""
+
+import itertools
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict
+from functools import cache
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from textual_bayes.chat import Message
+from textual_bayes.cli.tour import TASK
+from textual_bayes.errors import require
+from textual_bayes.sampler import templates
+from textual_bayes.settings import Settings
+from textual_bayes.surrogate.embedded.loading import load_engine
+from textual_bayes.surrogate.interface import SampleRequest, ScoreRequest
+
+MODEL = Settings.model_fields["surrogate_model"].default
+EXAMPLES = 100
+PROMPT_TOKENS = 60
+CHAINS = 4
+DRAWS = 3
+
+
+def scoring():
+    model, tokenizer = _plain()
+    demo = json.loads(TASK.read_text(encoding="utf-8"))
+    prompt = tokenizer.decode(tokenizer.encode(" ".join([demo["job"]["constraints"]] * 5))[:PROMPT_TOKENS])
+    texts = itertools.cycle(row["input"] for row in demo["job"]["examples"] + demo["held_out"])
+    # Numbered, so that no two share more than the prompt.
+    chats = [(Message("system", prompt), Message("user", f"{n}. {next(texts)}")) for n in range(EXAMPLES)]
+    [label] = tokenizer.encode(" payment")
+    ids = [_encode(chat, "Answer:") for chat in chats]
+
+    @torch.inference_mode()
+    def one_by_one():
+        passes = (model(torch.tensor([each]), logits_to_keep=1, use_cache=False) for each in ids)
+        return [each.logits[0, -1].log_softmax(-1)[label].item() for each in passes]
+
+    with closing(load_engine(MODEL, "cpu")) as engine:
+        requests = [ScoreRequest(messages=chat, prefill="Answer:", text=" payment") for chat in chats]
+        ours, scored = _timed(lambda: require(engine.score(requests)))
+    theirs, expected = _timed(one_by_one)
+    assert max(abs(each.logprob - other) for each, other in zip(scored, expected, strict=True)) < 1e-3
+    yield f"{theirs / ours:.1f} times as fast as a pass an example ({ours:.1f} s, {theirs:.1f} s)"
+
+    tokens = len({tuple(each[:end]) for each in ids for end in range(1, len(each) + 1)})
+    head = model.lm_head.weight.numel()
+    body = sum(each.weight.numel() for each in model.modules() if isinstance(each, torch.nn.Linear)) - head
+    rate, peak = 2 * (tokens * body + EXAMPLES * head) / ours, _matrix_multiply_rate()
+    yield f"{rate / peak:.0%} of the matrix-multiply rate ({rate / 1e9:.0f} and {peak / 1e9:.0f} GFLOP/s)"
+
+
+def sampling():
+    """Each chain draws prompts from the prior, one after another."""
+    model, tokenizer = _plain()
+    chat = templates.prior(json.loads(TASK.read_text(encoding="utf-8"))["job"]["constraints"], one_line=True)
+    ids = torch.tensor([_encode(chat, templates.PROMPT_PREFILL)])
+
+    def chain(index):
+        options = {"messages": chat, "prefill": templates.PROMPT_PREFILL, "stop": "line", "max_tokens": 64}
+        draws = (engine.sample([SampleRequest(**options, seed=DRAWS * index + n)]) for n in range(DRAWS))
+        return [len(require(each)[0].tokens) for each in draws]
+
+    def generate(length):
+        options = {"do_sample": True, "top_k": 0, "min_new_tokens": length, "max_new_tokens": length}
+        model.generate(
+            ids, attention_mask=torch.ones_like(ids), pad_token_id=tokenizer.eos_token_id, **options
+        )
+
+    with closing(load_engine(MODEL, "cpu")) as engine, ThreadPoolExecutor(CHAINS) as pool:
+        ours, lengths = _timed(lambda: list(itertools.chain(*pool.map(chain, range(CHAINS)))))
+    theirs, _ = _timed(lambda: list(map(generate, lengths)))
+    yield f"{theirs / ours:.1f} times generate's speed ({sum(lengths)} tokens, {ours:.1f} s, {theirs:.1f} s)"
+
+
+@cache
+def _plain():
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
+    with torch.inference_mode():
+        model(torch.ones(1, 8, dtype=torch.long))  # So that reading the weights in is not counted.
+    return model, AutoTokenizer.from_pretrained(MODEL)
+
+
+def _encode(chat, prefill):
+    tokenizer = _plain()[1]
+    text = tokenizer.apply_chat_template(list(map(asdict, chat)), tokenize=False, add_generation_prompt=True)
+    return tokenizer.encode(text + prefill)
+
+
+def _matrix_multiply_rate(size=2048):
+    """The better of torch's two float32 libraries, at its best of five."""
+    left, right = torch.randn(2, size, size)
+    forms = [(left, right)]
+    if torch.backends.mkldnn.is_available():
+        forms.append((left.to_mkldnn(), right.to_mkldnn()))
+    seconds = [_timed(torch.nn.functional.linear, *form)[0] for form in forms for _ in range(5)]
+    return 2 * size**3 / min(seconds)
+
+
+def _timed(work, *arguments):
+    start = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - start, result
