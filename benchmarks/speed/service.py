@@ -47,8 +47,8 @@ def workers():
     rates = []
     for count in (1, 4):
         with slow_models() as models, deployed(models, count, CONCURRENCY) as (client, _):
-            started = client.fit(**job(chains=8 * CONCURRENCY, steps=10_000, moves={"redraw": 1}))
-            time.sleep(8)
+            started = client.fit(**job(chains=2 * count * CONCURRENCY, steps=10_000, moves={"redraw": 1}))
+            time.sleep(14)  # Until every chain has found its start.
             before, start = client.job(started).progress.done, time.monotonic()
             time.sleep(20)
             rates.append((client.job(started).progress.done - before) / (time.monotonic() - start))
@@ -62,7 +62,9 @@ def predictions():
         direct = np.median(latencies(models["OPENAI_BASE_URL"], "/chat/completions", {}, 1, 9))
         alone = np.median(latencies(server.url, "/predict", asked, 1, 15))
         yield f"one caller: {alone / direct:.2f} times a direct call, at the median"
-        crowd = latencies(server.url, "/predict", asked, CALLERS, 25)
+        first = latencies(server.url, "/predict", asked, CALLERS, 1).max() / direct
+        yield f"{CALLERS} callers at once, before any connection is open: {first:.2f} times at worst"
+        crowd = latencies(server.url, "/predict", asked, CALLERS, 40)
         median, p99 = np.percentile(crowd, [50, 99]) / direct
         yield f"{CALLERS} callers: {median:.2f} times at the median, {p99:.2f} at p99, and no errors"
 

@@ -1,5 +1,6 @@
 """The commands that run until they are stopped, and `migrate`."""
 
+import gc
 import logging
 import time
 from contextlib import ExitStack, closing, suppress
@@ -101,6 +102,7 @@ def _service_settings() -> "Settings":
 
 
 def _run_until_stopped(announcement: str) -> None:
+    gc.freeze()  # Otherwise each full collection walks every imported module, while requests wait.
     with suppress(KeyboardInterrupt):
         logger.info("%s", announcement)
         # A signal that lands on another thread does not wake this one from an endless wait.

@@ -15,6 +15,10 @@ from textual_bayes.providers.transport import Transport
 from textual_bayes.settings import Settings, key_from_environment
 from textual_bayes.settings.providers import BUILT_IN, Provider
 
+JOB_CALLS = 64
+PREDICTION_CALLS = 256
+"""At once, by default. A caller waits for these, and each prediction makes several."""
+
 _KEY_HEADERS = {"openai": "Authorization", "anthropic": "x-api-key", "azure": "api-key"}
 
 
@@ -73,10 +77,10 @@ class Directory:
         """Urgent calls have slots of their own."""
         with self._lock:
             if (name, urgent) not in self._endpoints:
-                self._endpoints[name, urgent] = self._open(name, self.providers[name])
+                self._endpoints[name, urgent] = self._open(name, self.providers[name], urgent)
             return self._endpoints[name, urgent]
 
-    def _open(self, name: str, provider: Provider) -> Endpoint:
+    def _open(self, name: str, provider: Provider, urgent: bool) -> Endpoint:
         limits = (provider.requests_per_minute, provider.tokens_per_minute)
         return Endpoint(
             f"the provider {name!r}",
@@ -87,7 +91,7 @@ class Directory:
             attempts=self._settings.retry_attempts,
             backoff=self._settings.retry_seconds,
             retries_lost=False,  # They may be billed, so each needs a new reservation from the caller.
-            concurrency=provider.concurrency,
+            concurrency=provider.concurrency or (PREDICTION_CALLS if urgent else JOB_CALLS),
             key_header=_KEY_HEADERS[provider.api],
             headers={"anthropic-version": VERSION} if provider.api == "anthropic" else {},
             pacer=Pacer(name, self._book, *limits) if self._book and any(limits) else None,

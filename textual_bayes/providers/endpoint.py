@@ -111,7 +111,7 @@ class Endpoint:
         try:
             # httpx times each read, so a server that trickles bytes needs a deadline of our own.
             async with asyncio.timeout(self.timeout):
-                return await self.transport.client.request(
+                return await self.transport.request(
                     "GET" if body is None else "POST",
                     url,
                     json=body,

@@ -2,9 +2,11 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import CancelledError
-from typing import TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 
 import httpx
 
@@ -18,10 +20,8 @@ class Transport:
     """Unlike a pool of threads, it can abandon calls in flight, so Ctrl-C never waits on a slow model."""
 
     def __init__(self) -> None:
-        # Endpoints bound their own concurrency.
-        self.client = httpx.AsyncClient(
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64)
-        )
+        self._tls = httpx.create_ssl_context()
+        self._idle: defaultdict[bytes, list[httpx.AsyncClient]] = defaultdict(list)
         self._loop = asyncio.new_event_loop()
         self._lock = threading.Lock()
         self._closed = False
@@ -54,6 +54,15 @@ class Transport:
         except CancelledError:
             raise Interrupted("the process is shutting down") from None
 
+    async def request(self, method: str, url: httpx.URL, **options: Any) -> httpx.Response:
+        """With a client for each call in flight: one pool would scan all its connections every time."""
+        idle = self._idle[url.netloc]
+        client = idle.pop() if idle else httpx.AsyncClient(verify=self._tls)
+        try:
+            return await client.request(method, url, **options)
+        finally:
+            idle.append(client)
+
     def close(self) -> None:
         with self._lock:
             if self._closed:
@@ -70,4 +79,5 @@ class Transport:
             for call in calls:
                 call.cancel()
             await asyncio.wait(calls, timeout=0.2)
-        await self.client.aclose()
+        for client in chain(*self._idle.values()):
+            await client.aclose()

@@ -21,7 +21,7 @@ class Provider(StrictModel):
     """For Azure's routes that name a deployment."""
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     timeout_seconds: Positive = 300
-    concurrency: Annotated[int, Field(ge=1)] = 64
+    concurrency: Annotated[int, Field(ge=1)] | None = None
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     daily_usd: Dollars | None = None
