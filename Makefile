@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 CHECK_VERSION := import sys; sys.version_info < (3, 11) and sys.exit("This needs Python 3.11 or later: make PYTHON=python3.12")
 
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench demo test test-install test-vllm lint format install servers
 
 demo: install
@@ -40,8 +43,7 @@ servers:
 
 .venv/.local: EXTRAS = local
 .venv/.dev: EXTRAS = local,dev
-# Compiling every module of torch and transformers would take longer than installing them.
 .venv/.local .venv/.dev: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || { $(PYTHON) -c '$(CHECK_VERSION)' && $(PYTHON) -m venv .venv; }
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch .venv/.local $@

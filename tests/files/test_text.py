@@ -122,6 +122,7 @@ def test_what_cannot_be_read_is_named(read, name, content, message):
         ("cp1252", "It’s naïve, €5 for a crème brûlée"),
         ("cp1252", "A ação não é boa"),
         ("cp1252", "Tuote saapui myöhässä, eikä se toiminut"),
+        ("cp1252", "Es war „gut“ und „billig“"),
         ("cp1252", "Però è già così"),
         ("cp1250", "Przesyłka była uszkodzona"),
         ("cp1250", "Příliš žluťoučký kůň je výborný"),

@@ -106,5 +106,5 @@ def _guess_encoding(data: bytes) -> str | None:
 
 def _oddities(text: str) -> int:
     """Capitals and symbols inside a word, such as `CafŽ` and `my³`."""
-    inside = re.findall(r"(?<=[a-z])[^\x00-\x7f’”»…–—\xa0€®™°]", text)
+    inside = re.findall(r"(?<=[a-z])[^\x00-\x7f’‘”“»«´…–—\xa0€®™°]", text)
     return sum(not character.islower() for character in inside)

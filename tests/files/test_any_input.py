@@ -1,0 +1,57 @@
+"""Whatever a file holds, the reader gives examples or says what is wrong."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from textual_bayes.errors import InvalidInput
+from textual_bayes.files.decoding import File
+from textual_bayes.files.examples import read
+from textual_bayes.files.layout import Layout
+
+SEEDED = settings(max_examples=300, derandomize=True, database=None, deadline=None)
+
+WORDS = st.sampled_from(
+    [
+        "input",
+        "text",
+        "label",
+        "context",
+        "messages",
+        "role",
+        "content",
+        "user",
+        "assistant",
+        "data",
+        "columns",
+        "",
+    ]
+)
+VALUES = st.recursive(
+    WORDS | st.none() | st.booleans() | st.integers(0, 3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=12,
+)
+PIECES = WORDS.map(str.encode) | st.sampled_from(
+    [*(bytes([each]) for each in b',;\t"\n\r \x00\xe9\x81'), b"\xff\xfe"]
+)
+FILES = st.one_of(
+    VALUES.map(lambda value: File("a.json", json.dumps(value).encode())),
+    st.builds(File, st.sampled_from(["a.csv", "a.txt"]), st.lists(PIECES, max_size=20).map(b"".join)),
+)
+
+
+@pytest.mark.parametrize("targets", ["required", "ignored"])
+@SEEDED
+@given(FILES)
+def test_no_file_crashes_the_reader(targets, file):
+    try:
+        examples = read(file, Layout(targets=targets, notify=str))
+    except InvalidInput as error:
+        refusal = str(error)
+    else:
+        assert all(example["input"].strip() for example in examples)
+        return
+    assert refusal.startswith(f"{file.name}: ")
