@@ -30,4 +30,4 @@ check() {
 git clone --quiet "$root" source
 "${PYTHON:-python3}" -m pip wheel --quiet --no-deps ./source
 check wheel "$(echo ./*.whl)[local]"
-check git "textual-bayes[local] @ git+file://$root"
+check git "textual-bayes[local] @ git+file://localhost$root"  # Older pips want a host.
