@@ -1,3 +1,4 @@
+import logging
 import os
 from contextlib import closing
 
@@ -23,6 +24,13 @@ def _clean_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("TEXTUAL_BAYES_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _log_levels():
+    """A command that runs in this process quietens the workers' log."""
+    yield
+    logging.getLogger("textual_bayes.workers").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_activity_adds_up_over_processes(database_url):
     with closing(Storage(database_url)) as one, closing(Storage(database_url)) as other:
         one.operations.record({event: Tally(2, 3.0, 2.5, "first")})
         other.operations.record({event: Tally(1, 1.0, 1.0, "second")})
-        tallies = [each.tally for each in one.operations.recent(60) if each.event == event]
+        tallies = [each.tally for each in one.operations.recent() if each.event == event]
         assert sum(tallies, Tally()) == Tally(3, 4.0, 2.5, "second")
 
 

@@ -1,4 +1,4 @@
-"""What every process reports for the operations page: workers' heartbeats, and a day of activity."""
+"""What every process reports for the operations page: workers' heartbeats, and the last hour's activity."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from textual_bayes.metrics import Event, Tally
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.tables import activity, now, workers
 
-KEPT_MINUTES = 24 * 60
+WINDOW_MINUTES = 60
 SILENT_WORKER_SECONDS = 3600
 """A worker that stopped without a word stays listed for so long."""
 
@@ -84,12 +84,12 @@ class OperationsStore:
                 keys = ["minute", *Event._fields]
                 connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=sums))
 
-    def recent(self, minutes: int) -> list[Activity]:
+    def recent(self) -> list[Activity]:
         """Oldest first."""
         with self._database.reading() as connection:
             current = _minute(connection.execute(select(now())).scalar_one())
             query = select(activity).where(
-                activity.c.minute > current - minutes, activity.c.minute <= current
+                activity.c.minute > current - WINDOW_MINUTES, activity.c.minute <= current
             )
             return [
                 Activity(
@@ -102,7 +102,7 @@ class OperationsStore:
 
     def purge(self) -> None:
         with self._database.writing() as connection:
-            connection.execute(delete(activity).where(activity.c.minute < now() / 60 - KEPT_MINUTES))
+            connection.execute(delete(activity).where(activity.c.minute < now() / 60 - WINDOW_MINUTES))
             connection.execute(delete(workers).where(_FORGOTTEN))
 
 

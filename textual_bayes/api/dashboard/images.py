@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from fastapi import Path, Response
 
-from textual_bayes.api.dashboard.operations import WINDOW_MINUTES
 from textual_bayes.api.dashboard.pages import page_router
 from textual_bayes.api.parameters import CurrentBackend, JobId, Reference
 from textual_bayes.api.studies import SVG
 from textual_bayes.errors import NotFound
+from textual_bayes.storage.operations import WINDOW_MINUTES
 
 router = page_router()
 
@@ -60,7 +60,7 @@ def traffic(backend: CurrentBackend, dark: bool = False) -> Response:
     from textual_bayes.charts.traffic import draw_traffic
 
     counts = Counter[tuple[str, int]]()
-    for each in backend.storage.operations.recent(WINDOW_MINUTES):
+    for each in backend.storage.operations.recent():
         if each.event.kind == "prediction":
             counts[each.event.outcome, each.minutes_ago] += each.tally.number
     return _image(draw_traffic(counts, WINDOW_MINUTES, dark))

@@ -19,12 +19,11 @@ from textual_bayes.metrics import Tally
 from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.replies import ACTIVE
 from textual_bayes.storage.jobs import Answering
-from textual_bayes.storage.operations import Activity, WorkerStatus
+from textual_bayes.storage.operations import WINDOW_MINUTES, Activity, WorkerStatus
 from textual_bayes.storage.views import overview
 
 router = page_router()
 
-WINDOW_MINUTES = 60
 LATELY_MINUTES = 5
 WORRYING_SHARE = 0.1
 """Of the latest calls or predictions that failed."""
@@ -54,7 +53,7 @@ def operations(request: Request, backend: CurrentBackend) -> Response:
         return page(request, "operations.html", faults=faults, problems=list(_unready(faults)), totals=None)
     backend.report_activity()
     storage = backend.storage
-    workers, recent = storage.operations.workers(), storage.operations.recent(WINDOW_MINUTES)
+    workers, recent = storage.operations.workers(), storage.operations.recent()
     stores = storage.jobs, storage.evaluations, storage.calibrations
     active: list[Any] = [each for store in stores for each in store.page(WORK_SHOWN, statuses=ACTIVE).items]
     work, jobs = standings(active, backend), storage.jobs.answering(JOBS_SEARCHED)
