@@ -52,7 +52,8 @@ def test_steps_shares_and_traces(database_url, tmp_path, monkeypatch):
         chosen = storage.browser.moves(job.id, options, 200, chain=1, outcome="accepted").items
         accepted = [each for each in steps if each.record.outcome == "accepted"]
         assert [move.step for move in reversed(chosen)] == [each for each in accepted if each.chain == 1]
-        assert momentum(storage.database, [job.id])[job.id].acceptance == len(accepted) / len(steps)
+        pace = momentum(storage.database, [job.id])[job.id]
+        assert (pace.acceptance, pace.steps, pace.remaining) == (len(accepted) / len(steps), len(steps), 0)
 
         shares = storage.browser.shares(job.id, options)
         counts = {each.prompts["system"]: round(each.share * 60) for each in shares.items}
@@ -167,7 +168,11 @@ def test_starting_again_after_a_lost_reply_makes_no_second_job(tmp_path):
         assert first == again != afresh
 
 
-def test_time_left_follows_the_pace_so_far():
+def test_time_left_follows_the_pace_so_far(tmp_path):
+    with scripted_service(tmp_path) as service:
+        job = service.client.fit(**world.job(steps=10**6))
+        until(lambda: service.client.job(job).progress.done)
+        assert re.search(r"running [\d,]+ of 2,000,004 steps about \d+ ", text_of(service.http.get("/")))
     assert Momentum(100, 10, 30, 0, True, None).seconds_left == 300
     assert Momentum(100, 0, 30, 0, True, None).seconds_left is None
 

@@ -23,7 +23,6 @@ from textual_bayes.validation import parse
 
 B = TypeVar("B", bound=Background)
 
-
 _POLL_SECONDS = 0.25
 _SILENCE_SECONDS = 60
 _COLLECTIONS: dict[type[Background], str] = {
