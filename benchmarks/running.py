@@ -1,10 +1,21 @@
-"""Sharing the cores among a benchmark's parts, and writing its tables."""
+"""What the benchmarks on real tasks share: their argument, the cores, and their tables."""
 
+import argparse
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 PROCESSES = 2
+
+
+def data_folder(description):
+    """The one argument of a benchmark on real tasks."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    return parser.parse_args().folder
 
 
 def run_parts(parts):

@@ -8,15 +8,13 @@ are the service's own. Peak memory is read from /proc, which needs Linux.
 
 import json
 import socket
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from benchmarks.speed.service import peak_megabytes
+from benchmarks.speed.service import deployed, peak_megabytes
 from tests.support import world
-from tests.support.processes import background, environment
 from tests.support.servers import fake_server, surrogate_server, world_provider
 from textual_bayes import Client
 
@@ -35,12 +33,8 @@ def main():
 
 @contextmanager
 def fresh_server(settings):
-    with (
-        tempfile.TemporaryDirectory() as home,
-        background("serve", "--port", "0", env=environment(home=home, **settings)) as server,
-    ):
-        with Client(server.url) as client:
-            client.wait(client.fit(**world.job()).id)  # So that late imports are not counted.
+    with deployed(settings) as (client, [server]):
+        client.wait(client.fit(**world.job()))  # So that late imports are not counted.
         yield server
 
 

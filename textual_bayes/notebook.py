@@ -81,7 +81,7 @@ def _estimate(estimate: Estimate) -> Parts:
 
 @_parts.register
 def _live(live: LiveReport) -> Parts:
-    yield f"{live.predictions:,} predictions, {live.abstained:,} abstentions, {live.labelled:,} with feedback"
+    yield wording.traffic(live)
     figures = {
         "accuracy": live.accuracy,
         "ECE": live.reliability.ece if live.reliability else None,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from textual_bayes.evaluation.report import Figure, MethodReport, Report
+from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.replies import Background, Estimate
 from textual_bayes.usage import Usage
 
@@ -58,6 +59,12 @@ def doing(work: Background) -> str:
 
 def progress(work: Background) -> str:
     return f"{work.progress.done:,} of {work.progress.total:,} steps"
+
+
+def traffic(live: LiveReport) -> str:
+    return (
+        f"{live.predictions:,} predictions, {live.abstained:,} abstentions, {live.labelled:,} with feedback"
+    )
 
 
 def dollars(usd: float) -> str:

@@ -6,22 +6,17 @@ FOLDER holds sentiment/, trec/ and triviaqa/, each with train.jsonl and test.jso
 interruption and it goes on where it stopped. Once the raw answers are saved, it only scores them again.
 """
 
-import argparse
 from pathlib import Path
 
 from benchmarks.confidence import runs, tasks
-from benchmarks.running import run_parts
+from benchmarks.running import data_folder, run_parts
 
 RUNS = Path(__file__).parents[1] / "runs" / "confidence"
 PAGE = Path(__file__).parents[2] / "docs" / "results-confidence.md"
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    data = parser.parse_args().folder
+    data = data_folder(__doc__)
 
     comparisons = [(runs.compare_with_baselines, task, data, RUNS) for task in reversed(tasks.TASKS)]
     run_parts([*comparisons, (runs.compare_likelihoods, data, RUNS)])

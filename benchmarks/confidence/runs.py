@@ -25,14 +25,11 @@ def compare_with_baselines(task, data, runs):
         job = client.fit(
             **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
         )
+        job, test = finish(client, job), task.rows(data, "test")
+        rows = {"examples": test[200:], "calibration_examples": test[:200]}
         for part in unsaved:
-            answer_test_rows(client, finish(client, job), task, part, data, runs)
-
-
-def answer_test_rows(client, job, task, part, data, runs):
-    test = task.rows(data, "test")
-    rows = {"examples": test[200:], "calibration_examples": test[:200]}
-    _evaluate(client, job, runs / f"{task.name}-{part}.json", **rows, methods=METHODS[part], samples=SAMPLES)
+            path = runs / f"{task.name}-{part}.json"
+            _evaluate(client, job, path, **rows, methods=METHODS[part], samples=SAMPLES)
 
 
 def compare_likelihoods(data, runs):

@@ -5,11 +5,10 @@
 FOLDER is as for `benchmarks.confidence`. Run it again after an interruption and it goes on where it stopped.
 """
 
-import argparse
 from pathlib import Path
 
 from benchmarks.confidence.tasks import TASKS
-from benchmarks.running import run_parts
+from benchmarks.running import data_folder, run_parts
 from benchmarks.tuning import mixes, pools
 
 RUNS = Path(__file__).parents[1] / "runs" / "tuning"
@@ -17,11 +16,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "results-defaults.md"
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    data = parser.parse_args().folder
+    data = data_folder(__doc__)
     run_parts((pools.score_pool, task, data, RUNS) for task in reversed(TASKS))
     run_parts((mixes.fit_mixes, task, data, RUNS) for task in reversed(TASKS))
 

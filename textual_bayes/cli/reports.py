@@ -33,9 +33,7 @@ def print_calibration(run: CalibrationRun) -> None:
 
 def print_live(live: LiveReport) -> None:
     display.heading("In service")
-    display.say(
-        f"{live.predictions:,} predictions, {live.abstained:,} abstentions, {live.labelled:,} with feedback"
-    )
+    display.say(wording.traffic(live))
     if live.reliability:
         ece, floor = wording.figure(live.reliability.ece), wording.figure(live.reliability.ece_floor)
         display.say(f"Accuracy {wording.figure(live.accuracy)}; ECE {ece}, with a floor of {floor}")

@@ -1,8 +1,9 @@
 """From a file, a DataFrame or a list of rows to examples in the shape that `POST /jobs` takes."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -104,17 +105,20 @@ def _examples(records: Iterator[Record], layout: Layout, most: int | None) -> li
     if most and len(rows) > most:
         raise InvalidInput(f"holds more than the limit of {most:,} examples")
     rows = flatten_chats(rows, layout)
-    examples = [_example(record, layout) for record in rows]
+    match = cache(lambda names: layout.match(list(names)))  # Rows nearly always have the same columns.
+    examples = [_example(record, match, layout) for record in rows]
     for notice in layout.passed_over(list(rows[0][1])) if rows else ():
         layout.notify(notice)
     merge_labels(examples, layout.notify)
     return examples
 
 
-def _example(record: Record, layout: Layout) -> dict[str, Any]:
+def _example(
+    record: Record, match: Callable[[tuple[str, ...]], dict[str, str]], layout: Layout
+) -> dict[str, Any]:
     place, cells = record
     try:
-        matched = layout.match(list(cells))
+        matched = match(tuple(cells))
         values = {field: _value(field, cells[name]) for field, name in matched.items()}
     except InvalidInput as error:
         raise InvalidInput(f"{place}: {error}") from None

@@ -78,11 +78,11 @@ def _sample_rows(job_id: str, posterior: PosteriorDocument) -> Iterator[list[dic
                 "job_id": job_id,
                 "chain": index,
                 "step": step,
-                "prompts": {name: texts[prompt] for name, texts in posterior.prompts.items()},
+                "prompts": posterior.sample(index, place),
                 "log_likelihood": log_likelihood,
                 "length": length,
             }
-            for step, prompt, log_likelihood, length in zip(
-                kept, chain.prompt, chain.log_likelihood, chain.length, strict=True
+            for place, (step, log_likelihood, length) in enumerate(
+                zip(kept, chain.log_likelihood, chain.length, strict=True)
             )
         ]

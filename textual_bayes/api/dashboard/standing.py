@@ -65,11 +65,11 @@ def spend(job: Job) -> Spend:
     hosted = [
         role for role, model in JobConfig.model_validate(job.config).roles.items() if not model.is_local
     ]
+    if not hosted:
+        return Spend("local only", None)
     used = sum((job.usage.get(role, Usage()) for role in hosted), Usage())
     spent = {"max_usd": used.usd, "max_calls": used.calls, "max_tokens": used.tokens}
     shares = {name: spent[name] / cap if cap else 1.0 for name, cap in job.budget.items() if cap is not None}
-    if not hosted:
-        return Spend("local only", None)
     if not shares:
         return Spend(wording.dollars(used.usd) if used.usd else f"{used.calls:,} calls", None)
     name = max(shares, key=shares.__getitem__)

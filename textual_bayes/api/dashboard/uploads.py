@@ -105,8 +105,10 @@ def _preview(
     return preview
 
 
-def _idempotency_key(form: Form, request: BaseModel) -> str:
+def _idempotency_key(form: Form, request: BaseModel) -> str | None:
     """Pressing Start again after a lost reply must not pay for the work twice."""
+    if "start" not in form.values:
+        return None
     return f"form {storable(form.values.get('attempt', secrets.token_hex())[:64])} {digest(request)}"
 
 
