@@ -1,6 +1,7 @@
-"""What the benchmarks on real tasks share: their argument, the cores, and their tables."""
+"""What the benchmarks on real tasks share: their argument, the cores, their files and their tables."""
 
 import argparse
+import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -28,3 +29,13 @@ def run_parts(parts):
 
 def table(headers, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in [headers, ["---"] * len(headers), *rows])
+
+
+def read_lines(path):
+    return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+
+
+def append_line(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        print(json.dumps(value), file=file)

@@ -10,8 +10,8 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.confidence.tasks import Task
 from benchmarks.serving import finish, service
+from benchmarks.tasks import Task
 from textual_bayes.ensemble.judges import LocalJudge
 from textual_bayes.keys import Key
 from textual_bayes.task import Question

@@ -8,7 +8,8 @@ interruption and it goes on where it stopped. Once the raw answers are saved, it
 
 from pathlib import Path
 
-from benchmarks.confidence import runs, tasks
+from benchmarks import tasks
+from benchmarks.confidence import runs
 from benchmarks.running import data_folder, run_parts
 
 RUNS = Path(__file__).parents[1] / "runs" / "confidence"

@@ -5,7 +5,8 @@ import json
 import numpy as np
 from pydantic import TypeAdapter
 
-from benchmarks.confidence import runs, tasks
+from benchmarks import tasks
+from benchmarks.confidence import runs
 from benchmarks.running import table
 from textual_bayes.charts.reports import draw_report
 from textual_bayes.ensemble.stopping import Rule

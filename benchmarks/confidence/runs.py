@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 from dataclasses import asdict
 
-from benchmarks.confidence import tasks
+from benchmarks import tasks
 from benchmarks.serving import finish, service
 from textual_bayes.surrogate import service as surrogate_service
 from textual_bayes.web.server import listen, serving

@@ -5,13 +5,14 @@ python -m benchmarks.speed [NAME ...]
 
 import argparse
 
-from benchmarks.speed import dashboard, engine, service
+from benchmarks.speed import dashboard, engine, service, vllm
 
 BENCHMARKS = {
     each.__name__: each
     for each in (
         engine.scoring,
         engine.sampling,
+        vllm.vllm,
         service.calls,
         service.chains,
         service.workers,

@@ -1,8 +1,6 @@
 """The embedded engine against plain transformers, with the default model."""
 
 import itertools
-import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
@@ -11,8 +9,7 @@ from functools import cache
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from textual_bayes.chat import Message
-from textual_bayes.cli.tour import TASK
+from benchmarks.speed.inputs import DEMO, EXAMPLES, LABEL, PREFILL, chats, timed
 from textual_bayes.errors import require
 from textual_bayes.sampler import templates
 from textual_bayes.settings import Settings
@@ -20,7 +17,6 @@ from textual_bayes.surrogate.embedded.loading import load_engine
 from textual_bayes.surrogate.interface import SampleRequest, ScoreRequest
 
 MODEL = Settings.model_fields["surrogate_model"].default
-EXAMPLES = 100
 PROMPT_TOKENS = 60
 CHAINS = 4
 DRAWS = 3
@@ -28,13 +24,10 @@ DRAWS = 3
 
 def scoring():
     model, tokenizer = _plain()
-    demo = json.loads(TASK.read_text(encoding="utf-8"))
-    prompt = tokenizer.decode(tokenizer.encode(" ".join([demo["job"]["constraints"]] * 5))[:PROMPT_TOKENS])
-    texts = itertools.cycle(row["input"] for row in demo["job"]["examples"] + demo["held_out"])
-    # Numbered, so that no two share more than the prompt.
-    chats = [(Message("system", prompt), Message("user", f"{n}. {next(texts)}")) for n in range(EXAMPLES)]
-    [label] = tokenizer.encode(" payment")
-    ids = [_encode(chat, "Answer:") for chat in chats]
+    words = tokenizer.encode(" ".join([DEMO["job"]["constraints"]] * 5))
+    rows = chats(tokenizer.decode(words[:PROMPT_TOKENS]))
+    [label] = tokenizer.encode(LABEL)
+    ids = [_encode(chat, PREFILL) for chat in rows]
 
     @torch.inference_mode()
     def one_by_one():
@@ -42,9 +35,9 @@ def scoring():
         return [each.logits[0, -1].log_softmax(-1)[label].item() for each in passes]
 
     with closing(load_engine(MODEL, "cpu")) as engine:
-        requests = [ScoreRequest(messages=chat, prefill="Answer:", text=" payment") for chat in chats]
-        ours, scored = _timed(lambda: require(engine.score(requests)))
-    theirs, expected = _timed(one_by_one)
+        requests = [ScoreRequest(messages=chat, prefill=PREFILL, text=LABEL) for chat in rows]
+        ours, scored = timed(lambda: require(engine.score(requests)))
+    theirs, expected = timed(one_by_one)
     assert max(abs(each.logprob - other) for each, other in zip(scored, expected, strict=True)) < 1e-3
     yield f"{theirs / ours:.1f} times as fast as a pass an example ({ours:.1f} s, {theirs:.1f} s)"
 
@@ -58,7 +51,7 @@ def scoring():
 def sampling():
     """Each chain draws prompts from the prior, one after another."""
     model, tokenizer = _plain()
-    chat = templates.prior(json.loads(TASK.read_text(encoding="utf-8"))["job"]["constraints"], one_line=True)
+    chat = templates.prior(DEMO["job"]["constraints"], one_line=True)
     ids = torch.tensor([_encode(chat, templates.PROMPT_PREFILL)])
 
     def chain(index):
@@ -73,8 +66,8 @@ def sampling():
         )
 
     with closing(load_engine(MODEL, "cpu")) as engine, ThreadPoolExecutor(CHAINS) as pool:
-        ours, lengths = _timed(lambda: list(itertools.chain(*pool.map(chain, range(CHAINS)))))
-    theirs, _ = _timed(lambda: list(map(generate, lengths)))
+        ours, lengths = timed(lambda: list(itertools.chain(*pool.map(chain, range(CHAINS)))))
+    theirs, _ = timed(lambda: list(map(generate, lengths)))
     yield f"{theirs / ours:.1f} times generate's speed ({sum(lengths)} tokens, {ours:.1f} s, {theirs:.1f} s)"
 
 
@@ -98,11 +91,5 @@ def _matrix_multiply_rate(size=2048):
     forms = [(left, right)]
     if torch.backends.mkldnn.is_available():
         forms.append((left.to_mkldnn(), right.to_mkldnn()))
-    seconds = [_timed(torch.nn.functional.linear, *form)[0] for form in forms for _ in range(5)]
+    seconds = [timed(torch.nn.functional.linear, *form)[0] for form in forms for _ in range(5)]
     return 2 * size**3 / min(seconds)
-
-
-def _timed(work, *arguments):
-    start = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - start, result

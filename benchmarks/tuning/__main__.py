@@ -7,8 +7,8 @@ FOLDER is as for `benchmarks.confidence`. Run it again after an interruption and
 
 from pathlib import Path
 
-from benchmarks.confidence.tasks import TASKS
 from benchmarks.running import data_folder, run_parts
+from benchmarks.tasks import TASKS
 from benchmarks.tuning import mixes, pools
 
 RUNS = Path(__file__).parents[1] / "runs" / "tuning"

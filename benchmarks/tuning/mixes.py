@@ -3,8 +3,8 @@
 import json
 
 from benchmarks.confidence.runs import SAMPLES
-from benchmarks.confidence.tasks import TRAINING_ROWS
 from benchmarks.serving import finish, service
+from benchmarks.tasks import TRAINING_ROWS
 from benchmarks.tuning.pools import score_prompts, training_examples
 
 MIXES = {

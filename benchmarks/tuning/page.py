@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy.special import softmax
 
-from benchmarks.confidence import tasks
+from benchmarks import tasks
 from benchmarks.confidence.runs import SAMPLES
 from benchmarks.running import table
 from benchmarks.tuning import mixes, pools

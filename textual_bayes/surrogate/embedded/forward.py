@@ -13,7 +13,7 @@ from textual_bayes.surrogate.embedded.tree import Node, TokenTree
 
 logger = logging.getLogger(__name__)
 
-PASS_TOKENS = 128
+PASS_TOKENS = 512
 """New tokens in one pass. More gains no speed on a CPU, and makes other callers wait."""
 CACHE_BYTES = 512 * 2**20
 

@@ -1,7 +1,9 @@
-"""The tasks of the results page: each one's job, and its rows."""
+"""The tasks of the results pages: each one's job, and its rows."""
 
 import json
 from dataclasses import dataclass
+
+from textual_bayes.task import Example, Question
 
 TRAINING_ROWS = 32
 TRAINING_TARGETS = 3
@@ -21,6 +23,14 @@ class Task:
 
     def training(self, folder, count=TRAINING_ROWS):
         return [_cut(row, TRAINING_TARGETS) for row in self.rows(folder, "train")[:count]]
+
+    def examples(self, folder, count):
+        return [as_example(row, number) for number, row in enumerate(self.training(folder, count), start=1)]
+
+
+def as_example(row, number=1):
+    targets = row["target"] if isinstance(row["target"], list) else [row["target"]]
+    return Example(number, Question(row["input"], row.get("context")), tuple(dict.fromkeys(targets)))
 
 
 def _cut(row, targets):

@@ -1,0 +1,55 @@
+"""The vLLM engine against plain `prompt_logprobs`, on the server at VLLM_URL."""
+
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict
+
+import httpx
+
+from benchmarks.speed.inputs import EXAMPLES, LABEL, PREFILL, chats, timed
+from textual_bayes.errors import require
+from textual_bayes.models import Models
+from textual_bayes.settings import Settings
+from textual_bayes.surrogate.interface import ScoreRequest
+
+PREFIX_TOKENS = 400
+
+
+def vllm():
+    if not (url := os.environ.get("VLLM_URL")):
+        yield "not run, as VLLM_URL is not set"
+        return
+    key = os.environ.get("VLLM_API_KEY")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    with (
+        closing(Models(Settings(vllm_url=url, vllm_api_key=key))) as models,
+        httpx.Client(base_url=url, timeout=None, headers=headers) as client,
+    ):
+        engine = models.engine()
+        model = engine.info().model
+
+        def post(route, **body):
+            return client.post(route, json={"model": model, **body}).raise_for_status().json()
+
+        def encode(text):
+            return post("/tokenize", prompt=text, add_special_tokens=False)["tokens"]
+
+        def plain(ids):
+            [choice] = post("/v1/completions", prompt=ids, max_tokens=1, prompt_logprobs=0)["choices"]
+            return choice["prompt_logprobs"][-1][str(ids[-1])]["logprob"]
+
+        # Random at its start, so that no earlier run has left it in the server's cache.
+        words = encode(f"{secrets.token_hex(4)}. " + "Read each message with care. " * PREFIX_TOKENS)
+        rows = chats(post("/detokenize", tokens=words[:PREFIX_TOKENS])["prompt"])
+        requests = [ScoreRequest(messages=chat, prefill=PREFILL, text=LABEL) for chat in rows]
+        ours, scored = timed(lambda: require(engine.score(requests)))
+
+        opened = [post("/tokenize", messages=list(map(asdict, chat)))["tokens"] for chat in rows]
+        ending = encode(PREFILL + LABEL)
+        with ThreadPoolExecutor(EXAMPLES) as pool:
+            theirs, expected = timed(lambda: list(pool.map(plain, [ids + ending for ids in opened])))
+
+    assert max(abs(each.logprob - other) for each, other in zip(scored, expected, strict=True)) < 0.25
+    yield f"{theirs / ours:.1f} times as fast as prompt_logprobs with {model} ({ours:.1f} s, {theirs:.1f} s)"
