@@ -14,7 +14,7 @@ from textual_bayes.sampler import kernel, target
 
 TOLERANCE = 0.05
 CHAINS = 4
-MIXTURE = {"rewrite": 1, "guided": 2, "regrow": 1}
+MIXTURE = {"rewrite": 1, "guided": 2, "regrow": 1, "audition": 1}
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,7 @@ def distance(service, steps, moves, beta=1.0, likelihood="direct"):
         pytest.param(16_000, {"rewrite": 1}, 1.0, "direct", id="rewrite"),
         pytest.param(16_000, {"guided": 1}, 1.0, "direct", id="guided"),
         pytest.param(16_000, {"regrow": 1}, 1.0, "direct", id="regrow"),
+        pytest.param(8_000, {"audition": 1}, 1.0, "direct", id="audition"),
         pytest.param(16_000, MIXTURE, 1.0, "direct", id="mixture"),
         pytest.param(16_000, MIXTURE, 0.3, "direct", id="tempered"),
         pytest.param(20_000, MIXTURE, 2.0, "direct", id="sharpened"),
@@ -64,7 +65,8 @@ def test_the_world_tells_these_targets_apart():
 
 
 @pytest.mark.parametrize(
-    ("term", "move"), [("reverse", "rewrite"), ("length", "regrow"), ("prior", "guided")]
+    ("term", "move"),
+    [("reverse", "rewrite"), ("length", "regrow"), ("prior", "guided"), ("choice", "audition")],
 )
 def test_it_fails_without_a_term(service, monkeypatch, term, move):
     terms = kernel._terms

@@ -20,7 +20,7 @@ from textual_bayes.sampler.chain import Chain
 from textual_bayes.sampler.critic import Critic
 from textual_bayes.sampler.kernel import Kernel
 from textual_bayes.sampler.likelihood import QUOTED_CHARACTERS, Direct, Graded, Grader, Likelihood, Reasoned
-from textual_bayes.sampler.moves import Guided, Hosted, Move, Redraw, Regrow, Rewrite
+from textual_bayes.sampler.moves import Audition, Guided, Hosted, Move, Redraw, Regrow, Rewrite
 from textual_bayes.sampler.prior import Prior
 from textual_bayes.sampler.state import MoveName, State
 from textual_bayes.sampler.target import Target
@@ -112,7 +112,7 @@ class Assembly:
 
     def chain(self, plan: Plan, examples: Sequence[Example], index: int) -> Chain:
         options, target, critic = self.config.sampler, self.target(plan, examples), self.critic(plan)
-        known = [Rewrite(), Guided(), Regrow(), Redraw(), Hosted(critic.model)]
+        known = [Rewrite(), Guided(), Regrow(), Redraw(), Audition(), Hosted(critic.model)]
 
         def kernel(weights: Mapping[MoveName, float], **phase: Any) -> Kernel:
             moves: list[tuple[Move, float]] = [

@@ -4,16 +4,21 @@ from typing import Any
 
 from textual_bayes.ensemble.normalise import as_number
 from textual_bayes.runtime.rows import fewest_rows
-from textual_bayes.sampler.state import MoveName
+from textual_bayes.schemas.options import Weights
 from textual_bayes.schemas.requests import JobConfig, JobSpec
 from textual_bayes.task import AnswerType
 from textual_bayes.validation import parse
 
 # Feedback is seldom accepted in an exact step, so it does most of its work in warm-up. There, a hosted
 # critic writes whole prompts; a local one writes no better than the prior, and takes three times as long.
-MOVES: dict[MoveName, float] = {"regrow": 4, "guided": 1}
-LOCAL_WARMUP_MOVES: dict[MoveName, float] = {"regrow": 3, "rewrite": 1}
-HOSTED_WARMUP_MOVES: dict[MoveName, float] = {"hosted": 2, "regrow": 1}
+LOCAL_MOVES: dict[str, Weights] = {
+    "warmup_moves": {"audition": 2, "regrow": 1, "rewrite": 1},
+    "moves": {"audition": 1, "regrow": 1},
+}
+HOSTED_MOVES: dict[str, Weights] = {
+    "warmup_moves": {"hosted": 2, "audition": 1},
+    "moves": {"audition": 2, "regrow": 2, "guided": 1},
+}
 
 SAMPLER_BY_OBJECTIVE: dict[str, dict[str, Any]] = {
     "labels": {},
@@ -40,12 +45,20 @@ def with_defaults(spec: JobSpec) -> JobConfig:
 
 def with_moves(config: JobConfig) -> JobConfig:
     options = config.sampler
-    default_warmup = LOCAL_WARMUP_MOVES if config.models.critic.is_local else HOSTED_WARMUP_MOVES
+    defaults = LOCAL_MOVES if config.models.critic.is_local else HOSTED_MOVES
+    if options.likelihood != "direct" or len(config.stages) > 1:
+        defaults = {phase: _without_auditions(weights) for phase, weights in defaults.items()}
     moves = {
-        "moves": options.moves or MOVES,
-        "warmup_moves": options.warmup_moves or options.moves or default_warmup,
+        "moves": options.moves or defaults["moves"],
+        "warmup_moves": options.warmup_moves or options.moves or defaults["warmup_moves"],
     }
     return config.model_copy(update={"sampler": options.model_copy(update=moves)})
+
+
+def _without_auditions(weights: Weights) -> Weights:
+    """Where scoring a row runs the real system, their trials would be paid for."""
+    others: Weights = {move: weight for move, weight in weights.items() if move != "audition"}
+    return others | {"regrow": weights["audition"] + weights.get("regrow", 0)}
 
 
 def _answer_type(spec: JobSpec) -> AnswerType:

@@ -10,7 +10,7 @@ from statistics import fmean
 from textual_bayes.evaluation.report import Method
 from textual_bayes.evaluation.trials import Trial
 from textual_bayes.models import Models
-from textual_bayes.sampler import tempering
+from textual_bayes.sampler import audition, tempering
 from textual_bayes.sampler.state import PRIOR_MOVES, MoveName
 from textual_bayes.sampler.templates import QUOTED_CHARACTERS
 from textual_bayes.schemas.options import VotingOptions
@@ -119,7 +119,9 @@ def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> Cou
     if not more_steps:
         fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
         noise_runs = 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
-    runs = options.chains * fits * batch + noise_runs
+    auditions = warmup * _share(options.warmup_moves, "audition") + steps * _share(options.moves, "audition")
+    trials = auditions * (audition.CANDIDATES + 1) * audition.trial_rows(batch)
+    runs = options.chains * (fits * batch + trials) + noise_runs
     return calls + _running_calls(config, runs, answering=options.likelihood != "direct")
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from textual_bayes.keys import Key
+from textual_bayes.sampler.audition import audition
 from textual_bayes.sampler.critic import Critic, Feedback
-from textual_bayes.sampler.moves import Move, Proposal
+from textual_bayes.sampler.moves import Audition, Move, Proposal
 from textual_bayes.sampler.prior import Invalid
 from textual_bayes.sampler.state import Fit, Record, State, Terms, Trial
 from textual_bayes.sampler.target import Target, worst_first
@@ -37,7 +38,10 @@ def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
     rows = _feedback_rows(key.fold("rows"), state, kernel) if move.uses_feedback else []
 
     feedback = _review(key.fold("forth"), kernel, state.texts, name, rows)
-    proposal = move.propose(key.fold("propose"), target.priors[name], state.prompts[name], feedback.text)
+    if isinstance(move, Audition):
+        proposal = audition(key.fold("propose"), target, state, name)
+    else:
+        proposal = move.propose(key.fold("propose"), target.priors[name], state.prompts[name], feedback.text)
     record = Record(
         move=move.name,
         name=name,
@@ -51,7 +55,7 @@ def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
     if proposal.prompt.tokens == state.prompts[name].tokens:
         return state, record
 
-    candidate = State(state.prompts | {name: proposal.prompt}, state.fit)
+    candidate = State(state.prompts | {name: proposal.prompt}, Fit(proposal.scored))
     terms = Terms()
     if not kernel.optimise:
         # The way back needs feedback of its own, drawn for the new prompt just as the first was for the old.
@@ -70,6 +74,7 @@ def _terms(
         forward=proposal.log_density,
         reverse=move.log_density(target.priors[name], new, old, proposal.kept, reverse.text),
         length=move.log_length_factor(old, new),
+        choice=proposal.log_choice,
     )
 
 
@@ -82,8 +87,11 @@ def _decide(
 
     # Other ids can spell the same text, whose scores the state already holds.
     known = candidate.texts == state.texts and not target.is_random
-    rows, kept = worst_first(state.fit), target.outputs_before(record.name, state.fit)
-    fit = state.fit if known else target.fit(key.fold("fit"), candidate.texts, rows, needed, kept)
+    if known:
+        fit = state.fit
+    else:
+        rows, kept = worst_first(state.fit), target.outputs_before(record.name, state.fit)
+        fit = target.fit(key.fold("fit"), candidate.texts, rows, needed, kept, candidate.fit.rows)
 
     accepted = fit.total > needed
     return replace(candidate, fit=fit) if accepted else state, replace(

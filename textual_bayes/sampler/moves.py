@@ -1,7 +1,7 @@
 """The proposals. Each says how it draws a new prompt, and how likely it was to draw a given one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from textual_bayes.chat import Chat, ChatModel, ChatRequest
@@ -19,6 +19,10 @@ class Proposal:
     log_density: float
     """log Q(prompt | old, f), given the cut."""
     kept: int = 0
+    log_choice: float = 0.0
+    """If it was chosen among several: the log odds of choosing the old prompt instead, on the way back."""
+    scored: dict[int, float] = field(default_factory=dict)
+    """Its log-likelihoods that are already known, by row."""
 
 
 class Move:
@@ -88,8 +92,14 @@ class Regrow(Move):
 class Redraw(Regrow):
     """A whole new prompt from the prior. Without examples, its steps are independent draws."""
 
-    name = "redraw"
+    name: ClassVar[MoveName] = "redraw"
     keeps_prefix = False
+
+
+class Audition(Redraw):
+    """Several redraws, of which a few examples choose one. That needs the target: see `audition.py`."""
+
+    name = "audition"
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-MoveName = Literal["rewrite", "guided", "regrow", "redraw", "hosted"]
-PRIOR_MOVES: tuple[MoveName, ...] = ("regrow", "redraw")
-"""Those that need no feedback."""
+MoveName = Literal["rewrite", "guided", "regrow", "redraw", "audition", "hosted"]
+PRIOR_MOVES: tuple[MoveName, ...] = ("regrow", "redraw", "audition")
+"""Those that need no critic."""
 StepName = MoveName | Literal["refresh"]
 Outcome = Literal["accepted", "rejected", "unchanged", "invalid"]
 
@@ -77,10 +77,12 @@ class Terms:
     """log Q(old | new, f')"""
     length: float = 0.0
     """log(n / n'): the odds of picking the same cut on the way back."""
+    choice: float = 0.0
+    """In an audition: the log odds of choosing the old prompt on the way back, against the new one now."""
 
     @property
     def total(self) -> float:
-        return self.prior + self.reverse - self.forward + self.length
+        return self.prior + self.reverse - self.forward + self.length + self.choice
 
 
 @dataclass(frozen=True)

@@ -64,16 +64,18 @@ class Target:
         rows: Sequence[int],
         needed: float = -math.inf,
         kept: Outputs | None = None,
+        scored: Mapping[int, float] | None = None,
     ) -> Fit:
-        """Score `rows` in order, but stop once the total cannot end above `needed`.
+        """Score those `rows` that are not `scored` yet, in order, until the total cannot end above `needed`.
 
         No row can raise the total, so comparing the result with `needed` gives the same verdict as
         scoring them all.
         """
         if not rows:
             return Fit({})
-        fit = Fit({}, weight=len(self.examples) / len(rows))
+        fit = Fit(dict(scored or {}), weight=len(self.examples) / len(rows))
         size = len(rows) if needed == -math.inf else max(WAVE_ROWS, math.ceil(len(rows) / MOST_WAVES))
+        rows = [row for row in rows if row not in fit.rows]
         for start in range(0, len(rows), size):
             if fit.total <= needed:
                 break

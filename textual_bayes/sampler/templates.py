@@ -1,6 +1,6 @@
 """Every request that the sampler makes of a model.
 
-`prior` defines the prior itself: rewording it changes the target of any job that is resumed afterwards.
+`prior` defines the prior of every stored job, so a test holds its words fixed.
 """
 
 from collections.abc import Sequence

@@ -95,6 +95,7 @@ def _ratio(record: Record, is_warmup: bool) -> dict[str, str]:
             "way back": terms.reverse,
             "way there": -terms.forward,
             "length": terms.length,
+            **({"choice": terms.choice} if record.move == "audition" else {}),
         }
         shown |= {name: f"{value + 0:+.2f}" for name, value in named.items()}
     total = terms.total + record.likelihood_gain
