@@ -100,7 +100,7 @@ def test_its_chains_load_into_arviz(served, monkeypatch):
 
 
 def test_the_first_format_opens_and_other_files_do_not(tmp_path):
-    assert Posterior(Path(__file__).parent / "api" / "posterior_v1.json").prompts
+    assert Posterior(Path(__file__).parent / "released" / "posterior_v1.json").prompts
     with pytest.raises(InvalidInput, match=r"missing\.json: cannot be read"):
         Posterior(tmp_path / "missing.json")
     with pytest.raises(InvalidInput, match="format: Field required"):

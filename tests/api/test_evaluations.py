@@ -224,7 +224,8 @@ def test_deleting_the_job_stops_and_removes_its_evaluations(service, job):
     service.backend.models.scripted_chat = chat = Spy(world.WorldChat())
     evaluation = service.client.evaluate("words", world.rows(1000), methods=["posterior"])
     until(lambda: chat.requests)
-    assert [each.id for each in service.client.evaluations("words")] == [evaluation.id]
+    for job in ("words", service.client.job("words")):
+        assert [each.id for each in service.client.evaluations(job)] == [evaluation.id]
     assert [each.id for each in service.client.jobs()] == [job.id]
 
     service.client.delete(job.id)

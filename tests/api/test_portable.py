@@ -8,7 +8,7 @@ import pytest
 from tests.support import world
 from textual_bayes.errors import Conflict, InvalidInput, NotFound
 
-VERSION_1 = Path(__file__).with_name("posterior_v1.json")
+VERSION_1 = Path(__file__).parents[1] / "released" / "posterior_v1.json"
 
 
 def test_an_extended_job_is_the_longer_job_and_leaves_the_first_alone(service):

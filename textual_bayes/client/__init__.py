@@ -202,8 +202,9 @@ class Client:
     def evaluation(self, evaluation_id: str) -> Evaluation:
         return self._api.ask(Evaluation, "GET", _path(evaluation_id, Evaluation))
 
-    def evaluations(self, job: str | None = None) -> Iterator[Evaluation]:
-        return self._api.pages(Page[Evaluation], "/evaluations", **({} if job is None else {"job": job}))
+    def evaluations(self, job: str | Job | None = None) -> Iterator[Evaluation]:
+        filters = {} if job is None else {"job": job if isinstance(job, str) else job.id}
+        return self._api.pages(Page[Evaluation], "/evaluations", **filters)
 
     def answers(self, evaluation_id: str) -> Iterator[Answer]:
         """The raw answers behind an evaluation's report."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from textual_bayes.ensemble.attempts import Attempt
 from textual_bayes.ensemble.grading import is_correct
@@ -33,7 +34,7 @@ class Poll:
     def faults(self) -> list[ModelError]:
         return [*self.failures, *filter(None, [self.judge_failure])]
 
-    @property
+    @cached_property
     def groups(self) -> list[Group]:
         return tally(self.replies, self.meanings)
 

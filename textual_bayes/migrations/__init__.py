@@ -15,14 +15,14 @@ _ADVISORY_LOCK = 0x7E87BA7E5
 _one_at_a_time = threading.Lock()  # Alembic keeps its context in module globals.
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     """Bring the schema up to date, inside the caller's write transaction."""
     if connection.dialect.name == "postgresql":
         # Alembic takes no lock. On SQLite, the write transaction is one.
         connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
     if not is_current(connection):
         with _one_at_a_time:
-            command.upgrade(_config(connection), "head")
+            command.upgrade(_config(connection), revision)
 
 
 def is_current(connection: Connection) -> bool:
