@@ -39,3 +39,7 @@ def append_line(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
         print(json.dumps(value), file=file)
+
+
+def interval(figure, digits=3):
+    return f"{figure.value:.{digits}f} [{figure.low:.{digits}f}, {figure.high:.{digits}f}]" if figure else ""

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from benchmarks import tasks
 from benchmarks.confidence import runs
-from benchmarks.running import table
+from benchmarks.running import interval, table
 from textual_bayes.charts.reports import draw_report
 from textual_bayes.ensemble.stopping import Rule
 from textual_bayes.evaluation import metrics
@@ -25,8 +25,9 @@ INTRODUCTION = f"""\
 `python -m benchmarks.confidence FOLDER` writes this page. [Results](results.md#confidence) has the hardware,
 the data's credits, and what the figures mean.
 
-Each job is fitted on {tasks.TRAINING_ROWS} training rows with the default sampler and seed 0, with one local
-model in every role. Every method then gives {runs.SAMPLES} answers to each of 400 other rows. It is
+Each job is fitted on {tasks.TRAINING_ROWS} training rows with seed 0 and one local model in every role. Its
+moves are not the defaults: `regrow` 3 and `rewrite` 1 in warm-up, then `regrow` 4 and `guided` 1.
+Every method then gives {runs.SAMPLES} answers to each of 400 other rows. It is
 calibrated on the first 200 and reported on the last 200. An answer is right if it matches a target after
 normalisation: there is no judge. Brackets hold 95% bootstrap intervals over the reported rows.
 
@@ -150,6 +151,4 @@ def _listed(methods):
 
 
 def _show(figure):
-    if figure is None or isinstance(figure, float):
-        return "" if figure is None else f"{figure:.3f}"
-    return f"{figure.value:.3f} [{figure.low:.3f}, {figure.high:.3f}]"
+    return f"{figure:.3f}" if isinstance(figure, float) else interval(figure)

@@ -10,6 +10,7 @@ from textual_bayes.surrogate import service as surrogate_service
 from textual_bayes.web.server import listen, serving
 
 SAMPLES = 4
+MOVES = {"warmup_moves": {"regrow": 3, "rewrite": 1}, "moves": {"regrow": 4, "guided": 1}}
 METHODS = {"own": ["posterior", "best"], "baselines": ["cot", "paraphrase", "system_message", "textgrad"]}
 """They are saved apart, as a change to the moves leaves the baselines' answers as they were."""
 
@@ -23,7 +24,11 @@ def compare_with_baselines(task, data, runs):
         return
     with service(runs / task.name, surrogate_model=task.model) as (client, _):
         job = client.fit(
-            **task.job, examples=task.training(data), calibration={"fraction": 0}, idempotency_key=task.name
+            **task.job,
+            sampler=MOVES,
+            examples=task.training(data),
+            calibration={"fraction": 0},
+            idempotency_key=task.name,
         )
         job, test = finish(client, job), task.rows(data, "test")
         rows = {"examples": test[200:], "calibration_examples": test[:200]}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.running import data_folder, run_parts
 from benchmarks.tasks import TASKS
-from benchmarks.tuning import mixes, pools
+from benchmarks.tuning import pools, unanswerable
 
 RUNS = Path(__file__).parents[1] / "runs" / "tuning"
 PAGE = Path(__file__).parents[2] / "docs" / "results-defaults.md"
@@ -17,12 +17,12 @@ PAGE = Path(__file__).parents[2] / "docs" / "results-defaults.md"
 
 def main():
     data = data_folder(__doc__)
-    run_parts((pools.score_pool, task, data, RUNS) for task in reversed(TASKS))
-    run_parts((mixes.fit_mixes, task, data, RUNS) for task in reversed(TASKS))
+    scoring = [(pools.score_pool, task, data, RUNS) for task in reversed(TASKS)]
+    run_parts([*scoring, (unanswerable.evaluate, data, RUNS)])
 
     from benchmarks.tuning.page import write_page
 
-    write_page(RUNS, PAGE)
+    write_page(data, RUNS, PAGE)
 
 
 if __name__ == "__main__":

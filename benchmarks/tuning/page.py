@@ -1,16 +1,15 @@
 """Weighing the saved scores, and writing the page."""
 
-import json
 from unittest.mock import patch
 
 import numpy as np
 from scipy.special import softmax
 
 from benchmarks import tasks
-from benchmarks.confidence.runs import SAMPLES
-from benchmarks.running import table
-from benchmarks.tuning import mixes, pools
+from benchmarks.running import interval, table
+from benchmarks.tuning import pools, situations, unanswerable
 from textual_bayes.ensemble import curves
+from textual_bayes.schemas.studies import Evaluation
 
 SPLITS = 150
 ANSWERS = 10
@@ -38,15 +37,26 @@ SLOPE = """\
 The calibrated Brier score at β = 1, by the variance of the prior on the curve's slope.
 """
 
-MOVES = f"""\
-## Moves
+SITUATIONS = """\
+## An ensemble or one prompt
 
-One job for each mix, with seed 0 and the default lengths, on {tasks.TRAINING_ROWS} rows. R-hat is the worse
-of the two traces, and ESS the smaller. The log loss is of {SAMPLES} samples, on the pool's other rows.
+From the same pools. The ensemble is ten posterior draws, with early stopping. Its rival is the pool's
+likeliest prompt, with ten votes, or one call where the model gives probabilities. Unless a row says
+otherwise, 24 labels choose the prompts, and the model votes at temperature 0.3. Up to a third of the rows
+calibrate each, and as many test it. Each pair is the ensemble's figure and then the rival's. The splits
+share their rows, so "better in" is no test of significance.
+"""
+
+UNANSWERABLE = f"""\
+## Unanswerable questions
+
+The {unanswerable.ROWS} training rows of `xquad_en` with the shortest passages, asked as they are, without the
+passage, and with another row's. SmolLM2-360M-Instruct gives {unanswerable.SAMPLES} answers at temperature
+0.5. The AUC is of low agreement, for telling the changed questions from the others.
 """
 
 
-def write_page(runs, page):
+def write_page(data, runs, page):
     pooled = {task.name: pools.load_pool(task, runs) for task in tasks.TASKS}
     betas = [
         [
@@ -62,19 +72,21 @@ def write_page(runs, page):
         for name, pool in pooled.items()
         if "choices" in pool[0]
     ]
-    moves = [_mix_row(task, mix, runs) for task in tasks.TASKS for mix in mixes.MIXES]
-    weights = [
-        [name, *(", ".join(f"`{move}` {weight}" for move, weight in phase.items()) for phase in mix.values())]
-        for name, mix in mixes.MIXES.items()
+    compared = [
+        _situation_row(task, pooled[task.name], data, situation)
+        for task in tasks.TASKS
+        if "choices" in task.job
+        for situation in situations.SITUATIONS
     ]
     parts = [
         INTRODUCTION,
         table(["Task", "β", "Effective prompts", "Log loss", "Accuracy", "Calibrated Brier"], betas),
         SLOPE,
         table(["Task", *map(str, SLOPE_VARIANCES)], slopes),
-        MOVES,
-        table(["Mix", "Warm-up", "Kept steps"], weights),
-        table(["Task", "Mix", "R-hat", "ESS", "Distinct prompts", "Log loss", "Surrogate tokens"], moves),
+        SITUATIONS,
+        table(["Task", "Situation", "Accuracy", "Calibrated Brier", "Better in", "Calls"], compared),
+        UNANSWERABLE,
+        table(["Prompts", "Accuracy", "AUC, no passage", "AUC, wrong passage"], _unanswerable_rows(runs)),
     ]
     page.write_text("\n".join(parts), encoding="utf-8")
 
@@ -107,18 +119,24 @@ def _brier_under(variance, pool):
         return f"{_weigh(pool, 1)[-1]:.4f}"
 
 
-def _mix_row(task, mix, runs):
-    saved = json.loads(mixes.saved_at(task, mix, runs).read_text(encoding="utf-8"))
-    diagnostics, used = saved["job"]["diagnostics"], saved["job"]["usage"]["surrogate"]
-    chances = np.exp([each["targets"] for each in saved["ensemble"]]).mean(axis=0)
+def _situation_row(task, pool, data, situation):
+    figures = situations.compare(pool, pools.training_examples(task, data), task.job["choices"], situation)
+    accuracy, brier, calls = figures.mean(axis=0).T
+    wins = (figures[:, 0, 1] < figures[:, 1, 1]).mean()
+    pairs = ["{:.3f} / {:.3f}".format(*each) for each in (accuracy, brier)]
+    return [task.name, situation.name, *pairs, f"{wins:.0%}", "{:.1f} / {:.0f}".format(*calls)]
+
+
+def _unanswerable_rows(runs):
+    methods = Evaluation.model_validate_json((runs / "unanswerable.json").read_bytes()).report.methods
+    labels = {"posterior": "Draws from the prior", "fixed": "The starting prompt"}
     return [
-        task.name,
-        mix,
-        f"{max(filter(None, diagnostics['r_hat'].values())):.1f}",
-        f"{min(filter(None, diagnostics['ess'].values())):.0f}",
-        str(diagnostics["distinct_prompts"]),
-        f"{-np.log(chances).mean():.3f}",
-        f"{used['input_tokens'] + used['output_tokens']:,}",
+        [
+            label,
+            interval(methods[method].accuracy),
+            *(interval(methods[method].unanswerable_auc[each]) for each in ("no_context", "random_context")),
+        ]
+        for method, label in labels.items()
     ]
 
 

@@ -32,11 +32,11 @@ def score_pool(task, data, runs):
     with closing(load_engine(task.model)) as engine:
         draws = Prior(engine, task.job["constraints"]).sample([Key((0, index)) for index in range(2 * size)])
         for prompt in [each for each in draws if isinstance(each, Prompt)][done:size]:
-            scores = score_prompts(engine, task, {SYSTEM: prompt.text}, examples)
+            scores = _score_prompts(engine, task, {SYSTEM: prompt.text}, examples)
             append_line(runs / f"{task.name}.jsonl", {"prompt": prompt.text, **scores})
 
 
-def score_prompts(engine, task, prompts, examples):
+def _score_prompts(engine, task, prompts, examples):
     """Each row's log-likelihood, and for a task with choices the log-probability of each."""
     if not (choices := tuple(task.job.get("choices", ()))):
         return {"targets": Direct(Task(), engine)(Key((0,)), prompts, examples)}

@@ -1,0 +1,63 @@
+"""Running four chains under one sampler, a step at a time. A run that was interrupted goes on."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict, replace
+from types import SimpleNamespace
+
+from pydantic import TypeAdapter
+
+from benchmarks.counting import CountingEngine
+from benchmarks.running import append_line, read_lines
+from benchmarks.tasks import SENTIMENT
+from textual_bayes.runtime.assembly import Assembly
+from textual_bayes.runtime.defaults import with_defaults
+from textual_bayes.runtime.metering import Meter
+from textual_bayes.runtime.planning import make_plan
+from textual_bayes.sampler.kernel import step
+from textual_bayes.sampler.state import State
+from textual_bayes.sampler.target import Target
+from textual_bayes.schemas.requests import JobSpec
+
+TASK = SENTIMENT
+ROWS = 24
+CHAINS = 4
+
+
+class WholeTarget(Target):
+    """Without early rejection."""
+
+    def fit(self, key, prompts, rows, needed=-math.inf, *known):
+        return super().fit(key, prompts, rows, -math.inf, *known)
+
+
+def build_chain(engine, data, moves, index=0):
+    """As a worker would. Empty `moves` are the defaults."""
+    sampler = {"moves": moves} if moves else {}
+    spec = JobSpec(**TASK.job, examples=TASK.training(data, ROWS), sampler=sampler)
+    assembly = Assembly(with_defaults(spec), SimpleNamespace(surrogate=lambda: engine), Meter(None))
+    examples = TASK.examples(data, ROWS)
+    return assembly.chain(make_plan(assembly, examples, []), examples, index)
+
+
+def run_chains(path, data, moves, steps, early_rejection=True):
+    """Line 0 has the starts, which are the same for every sampler."""
+    if len(lines := read_lines(path)) > steps:
+        return
+    with closing(CountingEngine(TASK.model)) as engine, ThreadPoolExecutor(CHAINS) as pool:
+        chains = [build_chain(engine, data, moves, index) for index in range(CHAINS)]
+        if lines:
+            states = TypeAdapter(list[State]).validate_python(lines[-1]["states"])
+        else:
+            states = list(pool.map(lambda chain: chain.start({}, draws=4), chains))
+            append_line(path, {"states": list(map(asdict, states)), "records": [], "tokens": 0})
+
+        kernels = [chain.kernel for chain in chains]
+        if not early_rejection:
+            kernels = [replace(each, target=WholeTarget(**vars(each.target))) for each in kernels]
+        for number in range(max(1, len(lines)), steps + 1):
+            keys, before = [chain.key.fold(number) for chain in chains], engine.tokens
+            states, records = zip(*pool.map(step, keys, states, kernels), strict=True)
+            line = {"states": list(map(asdict, states)), "records": list(map(asdict, records))}
+            append_line(path, line | {"tokens": engine.tokens - before})

@@ -1,0 +1,64 @@
+"""What every contestant is given. The peers' own environments import this too."""
+
+from dataclasses import dataclass, field
+
+from benchmarks import tasks
+from textual_bayes import task as core
+from textual_bayes.ensemble.grading import is_correct
+from textual_bayes.ensemble.reading import read_answer
+
+SAMPLES = 10
+ANSWER_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Contest:
+    task: tasks.Task
+    temperature: float
+    error: float
+    """The rate at which to report the share answered."""
+    training_rows: int
+    calibration_rows: int
+    test_rows: int
+    sampler: dict = field(default_factory=dict)
+
+    @property
+    def asking(self):
+        choices = tuple(self.task.job.get("choices", ()))
+        return core.Task("choice" if choices else "text", choices)
+
+    def training(self, data):
+        return self.task.training(data, self.training_rows)
+
+    def calibration(self, data):
+        return self.task.rows(data, "train")[-self.calibration_rows :]
+
+    def test(self, data):
+        return self.task.rows(data, "test")[: self.test_rows]
+
+    def asked(self, data):
+        return self.calibration(data) + self.test(data)
+
+    def system_message(self, prompt):
+        """With the answer format, which is the same for all."""
+        return self.asking.chat({core.SYSTEM: prompt}, core.Question(""))[0].content
+
+    def read(self, reply):
+        return read_answer(reply, self.asking)
+
+    def is_correct(self, answer, row):
+        return is_correct(answer, tasks.as_example(row), self.asking)
+
+
+CONTESTS = {
+    "sentiment": Contest(tasks.SENTIMENT, 0.3, 0.03, training_rows=24, calibration_rows=120, test_rows=300),
+    "triviaqa": Contest(
+        tasks.TRIVIAQA,
+        0.5,
+        0.5,
+        training_rows=16,
+        calibration_rows=100,
+        test_rows=200,
+        sampler={"warmup": 5, "steps": 10},
+    ),
+}

@@ -1,0 +1,85 @@
+"""GEPA's best prompt for a budget of tokens. This runs in GEPA's environment."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gepa
+from gepa.adapters.default_adapter.default_adapter import DefaultAdapter, EvaluationResult
+from gepa.strategies.proposal_sampling import IndependentSampling
+from openai import OpenAI
+
+from benchmarks.peers.contests import ANSWER_TOKENS, CONTESTS
+from benchmarks.tasks import as_example
+from textual_bayes.ensemble.grading import grade
+
+PROPOSALS_AT_ONCE = 5
+"""Decoding one sequence at a time wastes most of a CPU."""
+REFLECTION_TOKENS = 200
+
+
+class Model:
+    def __init__(self, client, **options):
+        self._client, self._options = client, options
+
+    def __call__(self, prompt):
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        reply = self._client.chat.completions.create(model="local", messages=messages, **self._options)
+        return reply.choices[0].message.content
+
+    def batch_complete(self, prompts, **_):
+        return _together(self, prompts)
+
+
+class Adapter(DefaultAdapter):
+    """GEPA's own, with the shared answer format and grading, and with its calls made together."""
+
+    def __init__(self, contest, model):
+        super().__init__(model, self._grade)
+        self._contest, self._lm = contest, model
+
+    def evaluate(self, batch, candidate, capture_traces=False):
+        formatted = {"system": self._contest.system_message(candidate["system"])}
+        return super().evaluate(batch, formatted, capture_traces)
+
+    def batch_evaluate(self, items):
+        return _together(lambda item: self.evaluate(item[1], item[0], capture_traces=True), items)
+
+    def _grade(self, row, reply):
+        example = as_example(row)
+        score = grade(self._contest.read(reply), example, self._contest.asking)
+        verdict = "Correct." if score == 1 else f"Wrong: the right answer is {example.targets[0]!r}."
+        return EvaluationResult(score, verdict)
+
+
+def _together(work, items):
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(work, items))
+
+
+def main(name, data, url, folder, budget):
+    contest, client = CONTESTS[name], OpenAI(base_url=url, api_key="none", timeout=3600)
+
+    def tokens():
+        return client.get("/tokens", cast_to=object)
+
+    start = tokens()
+    result = gepa.optimize(
+        {"system": contest.task.job["initial_prompt"]},
+        contest.training(Path(data)),
+        adapter=Adapter(contest, Model(client, temperature=0, max_tokens=ANSWER_TOKENS)),
+        reflection_lm=Model(client, max_tokens=REFLECTION_TOKENS),
+        sampling_strategy=IndependentSampling(PROPOSALS_AT_ONCE),
+        stop_callbacks=lambda _: tokens() - start >= int(budget),
+    )
+    fit = {
+        "prompt": result.best_candidate["system"],
+        "tokens": tokens() - start,
+        "scores": result.val_aggregate_scores,
+    }
+    (Path(folder) / "gepa-fit.json").write_text(json.dumps(fit), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
