@@ -7,7 +7,7 @@ from tests.support.service import scripted_service
 from textual_bayes.sampler import kernel, target
 
 TOLERANCE = 0.05
-MOVES = {"rewrite": 1, "guided": 1, "regrow": 3}
+MOVES = {"rewrite": 1, "guided": 1, "regrow": 3, "audition": 0.5}
 
 
 @pytest.fixture(scope="module")

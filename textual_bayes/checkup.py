@@ -12,12 +12,11 @@ from textual_bayes.models import Models
 from textual_bayes.providers.faults import Rejected
 from textual_bayes.settings import Settings, reveal
 from textual_bayes.storage.database import Database
-from textual_bayes.storage.views import overview
+from textual_bayes.storage.operations import OperationsStore
+from textual_bayes.storage.totals import overview
 from textual_bayes.storage.work import WorkQueue
 from textual_bayes.surrogate.interface import ScoreRequest
 from textual_bayes.workers.broker import Broker
-
-STALLED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,9 @@ def _workers(database: Database) -> str:
             return "no work yet"
     totals = overview(database)
     held, waiting = totals.work["held"], totals.work["waiting"]
-    if waiting and not held and totals.longest_wait > STALLED_SECONDS:
+    if waiting and not held and not any(worker.is_alive for worker in OperationsStore(database).workers()):
         raise ServerError(
-            f"{waiting:,} units of work are waiting, and no worker holds any: start `serve` or `worker`"
+            f"{waiting:,} units of work are waiting, and no worker is running: start `serve` or `worker`"
         )
     return f"{held:,} units of work are held, and {waiting:,} are waiting"
 

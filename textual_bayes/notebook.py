@@ -7,7 +7,7 @@ from html import escape
 from textual_bayes import wording
 from textual_bayes.schemas.claims import Filtered
 from textual_bayes.schemas.predictions import LiveReport, Prediction
-from textual_bayes.schemas.replies import Background, Estimate, Job
+from textual_bayes.schemas.replies import Estimate, Job
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation
 from textual_bayes.wording import Table
 
@@ -35,7 +35,7 @@ def _parts(result: object) -> Parts:
 def _prediction(prediction: Prediction) -> Parts:
     yield prediction.answer or "No readable answer"
     if prediction.abstain:
-        yield "Abstained: do not act on this answer."
+        yield wording.ABSTAINED
     trust = "confidence" if prediction.calibrated else "agreement, which is not calibrated,"
     yield f"{prediction.confidence:.0%} {trust} from {prediction.samples.used} answers."
     groups = [
@@ -47,7 +47,7 @@ def _prediction(prediction: Prediction) -> Parts:
 
 @_parts.register
 def _job(job: Job) -> Parts:
-    yield from _state(f"Job {job.name or job.id}", job)
+    yield from wording.state(f"Job {job.name or job.id}", job)
     if job.diagnostics:
         yield job.diagnostics.summary
         yield Table(
@@ -60,7 +60,7 @@ def _job(job: Job) -> Parts:
 
 @_parts.register
 def _evaluation(evaluation: Evaluation) -> Parts:
-    yield from _state(f"Evaluation {evaluation.id}", evaluation)
+    yield from wording.state(f"Evaluation {evaluation.id}", evaluation)
     if evaluation.report:
         yield from wording.report_tables(evaluation.report)
         yield from wording.report_notes(evaluation.report)
@@ -68,7 +68,7 @@ def _evaluation(evaluation: Evaluation) -> Parts:
 
 @_parts.register
 def _calibration(run: CalibrationRun) -> Parts:
-    yield from _state(f"Calibration {run.id}", run)
+    yield from wording.state(f"Calibration {run.id}", run)
     if run.calibration:
         yield run.calibration.summary
 
@@ -92,16 +92,9 @@ def _live(live: LiveReport) -> Parts:
 
 @_parts.register
 def _filtered(filtered: Filtered) -> Parts:
-    yield filtered.answer or "Abstained: no claim is supported well enough."
-    for title, claims in (("Kept", filtered.kept), ("Dropped", filtered.dropped)):
-        yield Table(title, ("score", "claim"), [(f"{claim.score:+.1f}", claim.text) for claim in claims])
+    yield filtered.answer or wording.NO_CLAIM
+    yield from wording.claim_tables(filtered)
     yield filtered.statement
-
-
-def _state(title: str, work: Background) -> Parts:
-    yield f"{title}: {work.status}, {wording.progress(work)}"
-    if reason := work.error or work.waiting:
-        yield reason
 
 
 def _table(table: Table) -> str:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+BYTES_A_TOKEN = 4
+"""Of ordinary text, for where no tokenizer is at hand."""
+
 
 @dataclass(frozen=True)
 class Usage:

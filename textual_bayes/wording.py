@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from textual_bayes.evaluation.report import Figure, MethodReport, Report
+from textual_bayes.schemas.claims import Filtered
 from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.replies import Background, Estimate
 from textual_bayes.usage import Usage
+
+ABSTAINED = "Abstained: do not act on this answer."
+NO_CLAIM = "Abstained: no claim is supported well enough."
 
 _DOING = {
     "prepare": "Starting chains",
@@ -54,11 +58,17 @@ class Table:
 
 
 def doing(work: Background) -> str:
-    return "Waiting for a model" if work.waiting else _DOING.get(work.stage or "", "Finishing")
+    return "Waiting to retry" if work.waiting else _DOING.get(work.stage or "", "Finishing")
 
 
 def progress(work: Background) -> str:
     return f"{work.progress.done:,} of {work.progress.total:,} steps"
+
+
+def state(title: str, work: Background) -> Iterator[str]:
+    yield f"{title}: {work.status}, {progress(work)}"
+    if reason := work.error or work.waiting:
+        yield f"Reason: {reason}"
 
 
 def traffic(live: LiveReport) -> str:
@@ -98,6 +108,11 @@ def usage_table(usage: Mapping[str, Usage]) -> Table:
         for role, used in usage.items()
     ]
     return Table("Usage", ("role", "calls", "tokens", "cost"), rows)
+
+
+def claim_tables(filtered: Filtered) -> Iterator[Table]:
+    for title, claims in (("Kept", filtered.kept), ("Dropped", filtered.dropped)):
+        yield Table(title, ("score", "claim"), [(f"{claim.score:+.1f}", claim.text) for claim in claims])
 
 
 def report_tables(report: Report) -> Iterator[Table]:

@@ -23,6 +23,8 @@ from textual_bayes.schemas.requests import JobSpec
 TASK = SENTIMENT
 ROWS = 24
 CHAINS = 4
+STEPS = 20
+SAMPLERS = {"paper": {"rewrite": 1}, "defaults": {}}
 
 
 class WholeTarget(Target):
@@ -41,12 +43,12 @@ def build_chain(engine, data, moves, index=0):
     return assembly.chain(make_plan(assembly, examples, []), examples, index)
 
 
-def run_chains(path, data, moves, steps, early_rejection=True):
+def run_chains(name, data, runs):
     """Line 0 has the starts, which are the same for every sampler."""
-    if len(lines := read_lines(path)) > steps:
+    if len(lines := read_lines(path := runs / f"{name}.jsonl")) > STEPS:
         return
     with closing(CountingEngine(TASK.model)) as engine, ThreadPoolExecutor(CHAINS) as pool:
-        chains = [build_chain(engine, data, moves, index) for index in range(CHAINS)]
+        chains = [build_chain(engine, data, SAMPLERS[name], index) for index in range(CHAINS)]
         if lines:
             states = TypeAdapter(list[State]).validate_python(lines[-1]["states"])
         else:
@@ -54,9 +56,9 @@ def run_chains(path, data, moves, steps, early_rejection=True):
             append_line(path, {"states": list(map(asdict, states)), "records": [], "tokens": 0})
 
         kernels = [chain.kernel for chain in chains]
-        if not early_rejection:
+        if name == "paper":
             kernels = [replace(each, target=WholeTarget(**vars(each.target))) for each in kernels]
-        for number in range(max(1, len(lines)), steps + 1):
+        for number in range(max(1, len(lines)), STEPS + 1):
             keys, before = [chain.key.fold(number) for chain in chains], engine.tokens
             states, records = zip(*pool.map(step, keys, states, kernels), strict=True)
             line = {"states": list(map(asdict, states)), "records": list(map(asdict, records))}

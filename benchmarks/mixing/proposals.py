@@ -14,11 +14,11 @@ from textual_bayes.sampler.state import State, texts
 
 MOVES = ("regrow", "guided", "audition")
 AT_ONCE = 8
-ROUNDS = 4
+ROUNDS = 3
 
 
-def run_proposals(path, data):
-    if (done := len(read_lines(path))) >= ROUNDS:
+def run_proposals(data, runs):
+    if (done := len(read_lines(path := runs / "proposals.jsonl"))) >= ROUNDS:
         return
     with closing(CountingEngine(TASK.model)) as engine, ThreadPoolExecutor(AT_ONCE) as pool:
         kernels = {move: build_chain(engine, data, {move: 1}).kernel for move in MOVES}
@@ -35,5 +35,4 @@ def run_proposals(path, data):
                 before = engine.tokens
                 records = [asdict(record) for _, record in pool.map(step, keys, states, [kernel] * AT_ONCE)]
                 line[move] = {"records": records, "tokens": engine.tokens - before}
-            texts_before = [state.texts for state in states]
-            append_line(path, {"starts": texts_before, "moves": line})
+            append_line(path, {"starts": [state.texts for state in states], "moves": line})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gepa
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter, EvaluationResult
+from gepa.strategies.instruction_proposal import InstructionProposalSignature
 from gepa.strategies.proposal_sampling import IndependentSampling
 from openai import OpenAI
 
@@ -16,17 +17,21 @@ from textual_bayes.ensemble.grading import grade
 
 PROPOSALS_AT_ONCE = 5
 """Decoding one sequence at a time wastes most of a CPU."""
-REFLECTION_TOKENS = 200
+REFLECTION_TOKENS = 256
 
 
 class Model:
-    def __init__(self, client, **options):
-        self._client, self._options = client, options
+    def __init__(self, client, answering, **options):
+        self._client, self._answering, self._options = client, answering, options
+        self.finishes = []
 
     def __call__(self, prompt):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         reply = self._client.chat.completions.create(model="local", messages=messages, **self._options)
-        return reply.choices[0].message.content
+        [choice] = reply.choices
+        self.finishes.append(choice.finish_reason == "stop")
+        # An answer that was cut off is unreadable when it votes too.
+        return "" if self._answering and choice.finish_reason != "stop" else choice.message.content
 
     def batch_complete(self, prompts, **_):
         return _together(self, prompts)
@@ -64,19 +69,28 @@ def main(name, data, url, folder, budget):
     def tokens():
         return client.get("/tokens", cast_to=object)
 
-    start = tokens()
+    def is_done(state):
+        return tokens() - start >= int(budget) or max(state.program_full_scores_val_set) == 1
+
+    start, reflector = tokens(), Model(client, answering=False, max_tokens=REFLECTION_TOKENS)
+    template, constraints = (
+        InstructionProposalSignature.default_prompt_template,
+        contest.task.job["constraints"],
+    )
     result = gepa.optimize(
         {"system": contest.task.job["initial_prompt"]},
         contest.training(Path(data)),
-        adapter=Adapter(contest, Model(client, temperature=0, max_tokens=ANSWER_TOKENS)),
-        reflection_lm=Model(client, max_tokens=REFLECTION_TOKENS),
+        adapter=Adapter(contest, Model(client, answering=True, temperature=0, max_tokens=ANSWER_TOKENS)),
+        reflection_lm=reflector,
+        reflection_prompt_template=f"{template}\n\nThey must meet these requirements: {constraints}",
         sampling_strategy=IndependentSampling(PROPOSALS_AT_ONCE),
-        stop_callbacks=lambda _: tokens() - start >= int(budget),
+        stop_callbacks=is_done,
     )
     fit = {
         "prompt": result.best_candidate["system"],
         "tokens": tokens() - start,
         "scores": result.val_aggregate_scores,
+        "finishes": reflector.finishes,
     }
     (Path(folder) / "gepa-fit.json").write_text(json.dumps(fit), encoding="utf-8")
 

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 from langchain_openai import ChatOpenAI
 from uqlm import BlackBoxUQ
 from uqlm.calibration import ScoreCalibrator
@@ -37,22 +38,24 @@ def score(contest, rows, replies, samples):
     """By the scorer that does best on the calibration rows."""
     answers = [[contest.read(reply) for reply in each[: samples + 1]] for each in replies]
     texts = [[normalise(answer or "") for answer in each] for each in answers]
-    correct = [contest.is_correct(each[0], row) for each, row in zip(answers, rows, strict=True)]
+    correct = np.array([contest.is_correct(each[0], row) for each, row in zip(answers, rows, strict=True)])
     names = ["exact_match"] if contest.asking.choices else ["exact_match", "cosine_sim"]
     scored = BlackBoxUQ(scorers=names).score([each[0] for each in texts], [each[1:] for each in texts], False)
 
-    count = contest.calibration_rows
-    scores = {name: [min(float(each), 1.0) for each in scored.data[name]] for name in names}
+    # An unreadable answer would otherwise agree with other unreadable ones.
+    scores = {name: np.clip(scored.data[name], 0, 1) * [bool(each[0]) for each in texts] for name in names}
+    is_test = np.isin(np.arange(len(rows)), contest.calibration_rows + np.arange(contest.test_rows))
     calibrator, result = ScoreCalibrator(), _result(scores)
-    calibrator.fit(_result({name: scores[name][:count] for name in names}), correct[:count])
+    calibrator.fit(_result({name: scores[name][~is_test] for name in names}), correct[~is_test])
     calibrator.transform(result)
-    name = min(names, key=lambda each: ((result.data[f"calibrated_{each}"] - correct)[:count] ** 2).sum())
+    name = min(names, key=lambda each: ((result.data[f"calibrated_{each}"] - correct)[~is_test] ** 2).sum())
     return {
         "scorer": name,
-        "correct": correct[count:],
-        "score": scores[name][count:],
-        "confidence": result.data[f"calibrated_{name}"][count:].tolist(),
+        "correct": correct[is_test].tolist(),
+        "score": scores[name][is_test].tolist(),
+        "confidence": result.data[f"calibrated_{name}"][is_test].tolist(),
         "calls": [samples + 1] * contest.test_rows,
+        "calibration": [scores[name][~is_test].tolist(), correct[~is_test].tolist()],
     }
 
 
@@ -62,7 +65,7 @@ def _result(scores):
 
 def main(name, data, url, folder):
     contest, path = CONTESTS[name], Path(folder) / "uqlm-replies.jsonl"
-    rows = contest.asked(Path(data))
+    rows = contest.asked(Path(data)) + contest.training(Path(data))  # With no fit, its labels calibrate too.
     asyncio.run(generate(contest, rows, url, path))
     for samples in (DEFAULT_SAMPLES, SAMPLES):
         marks = score(contest, rows, read_lines(path), samples)

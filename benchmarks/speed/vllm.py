@@ -13,6 +13,7 @@ from textual_bayes.errors import require
 from textual_bayes.models import Models
 from textual_bayes.settings import Settings
 from textual_bayes.surrogate.interface import ScoreRequest
+from textual_bayes.surrogate.vllm.tokens import TEMPLATE_OPTIONS
 
 PREFIX_TOKENS = 400
 
@@ -38,16 +39,19 @@ def vllm():
 
         def plain(ids):
             [choice] = post("/v1/completions", prompt=ids, max_tokens=1, prompt_logprobs=0)["choices"]
-            return choice["prompt_logprobs"][-1][str(ids[-1])]["logprob"]
+            return choice["prompt_logprobs"][-1][str(label)]["logprob"]
+
+        label = encode(LABEL)[0]
 
         # Random at its start, so that no earlier run has left it in the server's cache.
         words = encode(f"{secrets.token_hex(4)}. " + "Read each message with care. " * PREFIX_TOKENS)
         rows = chats(post("/detokenize", tokens=words[:PREFIX_TOKENS])["prompt"])
-        requests = [ScoreRequest(messages=chat, prefill=PREFILL, text=LABEL) for chat in rows]
+        requests = [ScoreRequest(messages=chat, prefill=PREFILL, tokens=(label,)) for chat in rows]
         ours, scored = timed(lambda: require(engine.score(requests)))
 
-        opened = [post("/tokenize", messages=list(map(asdict, chat)))["tokens"] for chat in rows]
-        ending = encode(PREFILL + LABEL)
+        options = {"chat_template_kwargs": TEMPLATE_OPTIONS}
+        opened = [post("/tokenize", messages=list(map(asdict, chat)), **options)["tokens"] for chat in rows]
+        ending = [*encode(PREFILL), label]
         with ThreadPoolExecutor(EXAMPLES) as pool:
             theirs, expected = timed(lambda: list(pool.map(plain, [ids + ending for ids in opened])))
 

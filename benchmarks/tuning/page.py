@@ -11,7 +11,6 @@ from benchmarks.tuning import pools, situations, unanswerable
 from textual_bayes.ensemble import curves
 from textual_bayes.schemas.studies import Evaluation
 
-SPLITS = 150
 ANSWERS = 10
 BETAS = (0, 0.25, 0.5, 1, 2)
 SLOPE_VARIANCES = (1, 4, 16)
@@ -25,7 +24,7 @@ was chosen. Log loss is that of the target under the ensemble's averaged probabi
 
 ## β
 
-A pool of prior draws is scored once on a task's training rows. In each of {SPLITS} random splits,
+A pool of prior draws is scored once on a task's training rows. In each of {situations.SPLITS} random splits,
 {tasks.TRAINING_ROWS} rows weigh the pool, and {ANSWERS} prompts are drawn by those weights. So this is what
 perfect mixing would give, within the pool. Half of the other rows calibrate the Brier score, and half measure
 it. Free text has only a log loss.
@@ -40,8 +39,8 @@ The calibrated Brier score at β = 1, by the variance of the prior on the curve'
 SITUATIONS = """\
 ## An ensemble or one prompt
 
-From the same pools. The ensemble is ten posterior draws, with early stopping. Its rival is the pool's
-likeliest prompt, with ten votes, or one call where the model gives probabilities. Unless a row says
+From the same pools. The ensemble is ten posterior draws. Its rival is the pool's likeliest prompt, with ten
+votes, or one call where the model gives probabilities. Both stop early. Unless a row says
 otherwise, 24 labels choose the prompts, and the model votes at temperature 0.3. Up to a third of the rows
 calibrate each, and as many test it. Each pair is the ensemble's figure and then the rival's. The splits
 share their rows, so "better in" is no test of significance.
@@ -95,7 +94,7 @@ def _weigh(pool, beta):
     """The mean figures over the splits, which are the same for every setting."""
     fits, random, figures = np.array([each["targets"] for each in pool]), np.random.default_rng(0), []
     choices = np.array([each.get("choices", []) for each in pool])
-    for _ in range(SPLITS):
+    for _ in range(situations.SPLITS):
         seen, unseen = np.split(random.permutation(fits.shape[1]), [tasks.TRAINING_ROWS])
         weights = softmax(beta * fits[:, seen].sum(axis=1))
         drawn = np.searchsorted(weights.cumsum()[:-1], random.random(ANSWERS))
@@ -107,11 +106,8 @@ def _weigh(pool, beta):
 
 def _votes(probabilities, of_target):
     """The accuracy and the calibrated Brier score."""
-    agreement, half = probabilities.max(axis=1), len(of_target) // 2
-    correct = np.isclose(agreement, of_target).astype(float)
-    curve = curves.fit_curve(agreement[:half], correct[:half])
-    confidence = np.interp(agreement[half:], curve.agreement, curve.confidence)
-    return correct.mean(), ((confidence - correct[half:]) ** 2).mean()
+    labels = np.abs(probabilities - of_target[:, None]).argmin(axis=1)
+    return situations.mark(probabilities, labels, calibrating=len(labels) // 2)
 
 
 def _brier_under(variance, pool):
@@ -124,7 +120,7 @@ def _situation_row(task, pool, data, situation):
     accuracy, brier, calls = figures.mean(axis=0).T
     wins = (figures[:, 0, 1] < figures[:, 1, 1]).mean()
     pairs = ["{:.3f} / {:.3f}".format(*each) for each in (accuracy, brier)]
-    return [task.name, situation.name, *pairs, f"{wins:.0%}", "{:.1f} / {:.0f}".format(*calls)]
+    return [task.name, situation.name, *pairs, f"{wins:.0%}", "{:.1f} / {:.1f}".format(*calls)]
 
 
 def _unanswerable_rows(runs):

@@ -44,9 +44,9 @@ def compare(pool, examples, choices, situation):
         totals, asked = fits[:, seen].sum(axis=1), np.r_[calibration, test]
         ensemble = random.choice(len(pool), RULE.samples, p=softmax(totals))
         best = [totals.argmax()] * (1 if situation.temperature is None else RULE.samples)
-        for prompts, early_stop in ((ensemble, True), (best, False)):
-            shares, calls = _poll(random, logprobs[prompts][:, asked], situation.temperature, early_stop)
-            figures.append([*_mark(shares, labels[asked], len(calibration)), calls])
+        for prompts in (ensemble, best):
+            shares, calls = _poll(random, logprobs[prompts][:, asked], situation.temperature)
+            figures.append([*mark(shares, labels[asked], len(calibration)), calls])
     return np.reshape(figures, (SPLITS, 2, 3))
 
 
@@ -62,14 +62,14 @@ def _split(random, situation, labels, lengths):
     return order[: situation.labels], order[-2 * part : -part], order[-part:]
 
 
-def _poll(random, logprobs, temperature, early_stop):
+def _poll(random, logprobs, temperature):
     """Each row's shares by choice, and the mean number of answers drawn."""
     if temperature is None:
         ballots = np.exp(logprobs)
     else:
         drawn = (logprobs + temperature * random.gumbel(size=logprobs.shape)).argmax(axis=-1)
         ballots = np.eye(logprobs.shape[-1])[drawn]
-    used = [_answers_drawn(row) if early_stop else len(row) for row in ballots.argmax(axis=-1).T]
+    used = list(map(_answers_drawn, ballots.argmax(axis=-1).T))
     return np.array([ballots[:count, row].mean(axis=0) for row, count in enumerate(used)]), np.mean(used)
 
 
@@ -78,7 +78,7 @@ def _answers_drawn(votes):
     return next((end for end in ends if is_clear(ballots[:end], len(votes) - end)), len(votes))
 
 
-def _mark(shares, labels, calibrating):
+def mark(shares, labels, calibrating):
     agreement, correct = shares.max(axis=1), (shares.argmax(axis=1) == labels).astype(float)
     curve = fit_curve(agreement[:calibrating], correct[:calibrating])
     confidence = np.interp(agreement[calibrating:], curve.agreement, curve.confidence)

@@ -3,7 +3,7 @@
 from benchmarks.serving import finish, service
 from benchmarks.tasks import Task
 
-ROWS = 40
+ROWS = 30
 SAMPLES = 4
 XQUAD = Task(
     "xquad_en",

@@ -101,8 +101,8 @@ def test_too_few_rows_are_warned_of_first_and_not_paid_for(service):
     assert all("needs 29" in warnings[0] for warnings in (job.estimate.warnings, prediction.warnings))
 
 
-@pytest.mark.parametrize(("rows", "held_out"), [(39, 0), (40, 20), (5000, 1000)])
-def test_by_default_half_the_rows_calibrate_if_that_is_enough(service, rows, held_out):
+@pytest.mark.parametrize(("rows", "held_out"), [(39, 0), (40, 20), (100, 50), (200, 150), (5000, 1000)])
+def test_by_default_the_rows_that_the_chains_can_spare_calibrate(service, rows, held_out):
     body = calibrated_job(rows) | {"calibration": {}}
 
     assert service.client.estimate(**body).calls == 10 * held_out
@@ -244,3 +244,16 @@ def test_one_failure_in_a_batch_of_ten_gives_nine_results(service):
     failure = results.pop(3)
     assert (failure.code, "the request needs" in failure.error) == ("InvalidInput", True)
     assert len({each.id for each in results}) == 9
+
+
+def test_a_calibration_outlasts_the_evaluation_that_tests_it(service, job):
+    client, rows = service.client, world.rows(3, first=2000)
+    [first] = client.calibrations(job)
+    stopped = client.wait(client.evaluate(job, rows, methods=["served"], budget={"max_calls": 0}))
+    client.wait(client.recalibrate(job, world.rows(30, first=3000)))
+
+    with pytest.raises(Conflict, match=f"is being tested: finish or delete {stopped.id}"):
+        client.delete(first)
+    client.delete(stopped)
+    client.delete(first)
+    assert first.id not in [each.id for each in client.calibrations(job)]

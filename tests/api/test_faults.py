@@ -103,3 +103,15 @@ def test_a_job_that_is_deleted_under_its_slice_is_no_crash(service, caplog):
 
     until(lambda: "Dropped the step in flight" in caplog.text)
     assert "crashed" not in caplog.text
+
+
+def test_a_study_on_the_local_model_waits_out_an_outage_too(service, monkeypatch):
+    monkeypatch.setattr("textual_bayes.workers.runner.FIRST_CONTACT_SECONDS", 0)
+    job = service.run(world.job(moves={"regrow": 1}) | {"models": {}, "choices": None})
+    service.backend.models.scripted_surrogate = surrogate = Failing(ModelUnavailable("it is down"), after=40)
+
+    study = service.client.evaluate(job, world.rows(100), methods=["posterior"])
+    until(lambda: service.client.evaluation(study.id).waiting)
+    surrogate.mended.set()
+
+    assert service.client.wait(study).status == "succeeded"

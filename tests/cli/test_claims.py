@@ -46,6 +46,16 @@ def test_export_label_calibrate_filter_and_plot(run, write, tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_export_keeps_to_what_can_be_calibrated(run, write, service, tmp_path, monkeypatch):
+    flags = ["--job-file", BIOGRAPHIES, "--initial-prompt", "a", "--moves", "regrow", "--json"]
+    job, sheet = json.loads(run("fit", write(subjects(2, 0)), *flags))["id"], tmp_path / "claims.csv"
+    monkeypatch.setattr("textual_bayes.schemas.claims.MOST_LABELLED_CLAIMS", 0)
+
+    with pytest.raises(InvalidInput, match="no row got an answer"):
+        run("claims", "export", job, write(subjects(3)), "--output", sheet)
+    assert not sheet.exists()
+
+
 def read(tmp_path, rows):
     (tmp_path / "sheet.csv").write_text(SHEET + rows)
     return read_labelled_claims(tmp_path / "sheet.csv", "job_1")

@@ -13,7 +13,10 @@ from tests.support.processes import background, environment, run
 from tests.support.servers import completion, dead_url, failure, fake_server, surrogate_server, world_provider
 from tests.support.service import scripted_service
 from tests.support.waiting import until
-from textual_bayes import Client
+from textual_bayes import Client, checkup
+from textual_bayes.cli.connection import private_server
+from textual_bayes.errors import ServerError
+from textual_bayes.settings import Settings
 
 KEY = "sk-not-for-logs"
 FIT = ["--constraints", "Alternate.", "--choices", "yes,no", "--answer-model", "openai/x", "--warmup", "0"]
@@ -229,3 +232,19 @@ def test_doctor_names_each_thing_that_is_broken(env, provider):
     assert "world, with a context of 4,000 tokens" in result.stdout
     assert "not-for-logs" not in result.stdout
     assert [call.path for call in provider.calls] == ["/models"]
+
+
+def test_doctor_notices_work_without_a_worker(tmp_path):
+    with scripted_service(tmp_path, worker=False) as service:
+        service.client.fit(**world.job())
+        with pytest.raises(ServerError, match="no worker is running"):
+            checkup._workers(service.backend.storage.database)
+
+
+def test_with_no_server_a_command_keeps_its_keys_cap(tmp_path):
+    settings = Settings(home=tmp_path, keys={"team": {"key": "secret", "daily_usd": 2}})
+
+    with private_server(settings) as connection:
+        assert {name: key.daily_usd for name, key in connection.backend.settings.all_keys.items()} == {
+            "team": 2
+        }

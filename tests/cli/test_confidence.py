@@ -9,6 +9,7 @@ import pytest
 from tests.support import world
 from tests.support.answerers import EasyAndHard
 from tests.support.service import scripted_service
+from textual_bayes.cli import batches
 from textual_bayes.errors import NotFound
 
 PAPER = Path(__file__).parents[2] / "examples" / "paper"
@@ -78,3 +79,13 @@ def test_answers_go_to_a_spreadsheet(run, write, service, tmp_path):
     rows = list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines()))
     assert [row["input"] for row in rows] == ["'=q1", "q2"]
     assert [float(row["confidence"]) for row in rows] == [each["confidence"] for each in printed]
+
+
+def test_a_name_that_moves_does_not_split_a_file(run, write, service, monkeypatch):
+    first, second = (service.run(world.job() | {"name": "moving", "promote": use}) for use in (True, False))
+    monkeypatch.setattr(batches, "ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(batches.reports, "print_prediction", lambda *_, **__: service.client.promote(second))
+
+    run("predict", "moving", write(world.rows(3)))
+
+    assert [service.client.live(job).predictions for job in (first, second)] == [3, 0]

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pandas
@@ -195,3 +196,12 @@ def test_inputs_are_found_without_targets(read, name, content):
 def test_a_doubtful_reading_gets_a_notice(read, notices, content, notice):
     assert len(read("a.csv", content)) == 1
     assert notices[0].startswith(f"a.csv: {notice}")
+
+
+def test_a_very_long_line_is_one_input(read):
+    csv.field_size_limit(131_072)  # Its default, which reading another file may have raised.
+
+    assert read("long.txt", "a" * 140_000 + "\nb\n", targets="ignored") == [
+        {"input": "a" * 140_000},
+        {"input": "b"},
+    ]

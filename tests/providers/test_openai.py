@@ -133,6 +133,19 @@ def test_refused_parameters_are_renamed_or_dropped_and_remembered(chat_at):
     assert server.calls[-1].body.keys() == {"model", "messages", "max_completion_tokens"}
 
 
+def test_one_jobs_refused_value_does_not_cost_another_its_own(chat_at):
+    def respond(call):
+        is_misspelt = call.body.get("reasoning_effort") == "hihg"
+        return failure(400, "Invalid value", param="reasoning_effort") if is_misspelt else completion("fine")
+
+    with fake_server(respond) as server:
+        shared = set()
+        for effort in ("hihg", "high"):
+            chat_at(server.url, reasoning_effort=effort, refused=shared).complete([REQUEST])
+
+    assert [call.body.get("reasoning_effort") for call in server.calls] == ["hihg", None, "high"]
+
+
 def test_a_server_that_refuses_both_token_limits_is_an_error(chat_at):
     def respond(call):
         return failure(400, "Unsupported", param=next(name for name in call.body if name.startswith("max_")))

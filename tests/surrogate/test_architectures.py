@@ -11,8 +11,8 @@ from textual_bayes.chat import Message
 from textual_bayes.errors import ConfigurationError, Interrupted, ModelUnavailable
 from textual_bayes.surrogate.embedded.batching import Batcher
 from textual_bayes.surrogate.embedded.forward import PlainForward, Query, SharedForward, choose_forward
+from textual_bayes.surrogate.embedded.layers import swap_layers
 from textual_bayes.surrogate.embedded.loading import load_engine
-from textual_bayes.surrogate.embedded.packing import pack_weights
 from textual_bayes.surrogate.interface import SampleRequest, ScoreRequest
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
@@ -64,7 +64,7 @@ def test_packed_weights_give_the_same_logits(kind):
     )
     plain = model(torch.tensor([ids])).logits[0]
 
-    pack_weights(model)
+    swap_layers(model)
 
     forward = choose_forward(model)
     assert isinstance(forward, SharedForward)

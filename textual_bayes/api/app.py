@@ -2,7 +2,16 @@
 
 from fastapi import FastAPI
 
-from textual_bayes.api import claims, completions, control, events, jobs, predictions, studies
+from textual_bayes.api import (
+    calibrations,
+    claims,
+    completions,
+    control,
+    evaluations,
+    events,
+    jobs,
+    predictions,
+)
 from textual_bayes.api.backend import Backend
 from textual_bayes.api.dashboard import install_dashboard
 from textual_bayes.api.metrics import ServiceCollector
@@ -30,9 +39,7 @@ def create_app(backend: Backend) -> FastAPI:
         has_pages=True,
     )
     app.state.backend = backend
-    for module in (jobs, control, events, predictions, claims, completions):
+    for module in (jobs, control, events, predictions, claims, completions, calibrations, evaluations):
         app.include_router(module.router)
-    app.include_router(studies.calibrations)
-    app.include_router(studies.evaluations)
     install_dashboard(app)
     return app

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from textual_bayes.api.desk import CurrentDesk
 from textual_bayes.api.parameters import CurrentBackend, JobId
-from textual_bayes.runtime.claims import calibrate_from_labels
+from textual_bayes.runtime.labelled_claims import calibrate_from_labels
 from textual_bayes.schemas.claims import (
     CalibrateClaimsRequest,
     Filtered,

@@ -73,25 +73,33 @@ def export(
     from textual_bayes.cli.connection import connect
     from textual_bayes.files.cells import SHEET_ENCODING
     from textual_bayes.files.claims import SheetWriter
-    from textual_bayes.files.documents import creating
     from textual_bayes.files.examples import read
-    from textual_bayes.schemas.claims import MOST_LABELLED
+    from textual_bayes.files.writing import creating
+    from textual_bayes.schemas.claims import MOST_LABELLED, MOST_LABELLED_CLAIMS
 
     rows = read(file, replace(layout, targets="optional"))
     if len(rows) > MOST_LABELLED:
         raise InvalidInput(f"{file.name}: a calibration takes at most {MOST_LABELLED:,} answers")
     with connect(url) as connection:
         job_id = connection.client.job(job).id  # A name could move half-way.
-        with creating(output, SHEET_ENCODING) as sheet:
+        counts: list[int] = []
+        with creating(output, SHEET_ENCODING, keep=lambda: bool(counts)) as sheet:
             writer = SheetWriter(sheet)
             for number, row in enumerate(rows, start=1):
                 try:
-                    writer.add(scored := connection.client.score_claims(job_id, **row, judge=judge))
+                    scored = connection.client.score_claims(job_id, **row, judge=judge)
                 except (InvalidInput, ModelError) as error:  # The other rows are still worth having.
                     display.warn([f"row {number} is left out: {error}"])
                     continue
+                if sum(counts) + len(scored.claims) > MOST_LABELLED_CLAIMS:
+                    display.warn([f"stopped at row {number}: the limit is {MOST_LABELLED_CLAIMS:,} claims"])
+                    break
+                writer.add(scored)
+                counts.append(len(scored.claims))
                 display.warn(f"row {number}: {warning}" for warning in scored.warnings)
                 display.say(f"Answered {number:,} of {len(rows):,}", display.err)
+    if not counts:
+        raise InvalidInput(f"{file.name}: no row got an answer")
     display.say(f"Put yes or no under 'correct', then: textual-bayes claims calibrate {job_id} {output}")
 
 

@@ -24,18 +24,14 @@ class Connection:
     backend: Backend | None = None
     """Set when the server is this process."""
 
-    def load_surrogate(self) -> None:
-        """Do it here and now, where a download can show its progress and be interrupted."""
-        if self.backend:
-            self.backend.models.surrogate()
-
     def working(self) -> AbstractContextManager[None]:
         """With no server, run a worker for the jobs that this command starts, and for no other."""
         if self.backend is None:
             return nullcontext()
         from textual_bayes.service import working
 
-        self.load_surrogate()
+        # Here and now, where a download can show its progress and be interrupted.
+        self.backend.models.surrogate()
         return working(self.backend)
 
 
@@ -59,7 +55,9 @@ def private_server(settings: Settings) -> Iterator[Connection]:
     from textual_bayes.web.server import listen, serving
 
     key = secrets.token_urlsafe()
-    keys = {"command": NamedKey(key=SecretStr(key))}
+    # The command pays as it would on a server, under the first key's name and cap.
+    name, cap = next(((name, each.daily_usd) for name, each in settings.all_keys.items()), ("command", None))
+    keys = {name: NamedKey(key=SecretStr(key), daily_usd=cap)}
     private = settings.model_copy(
         update={"keys": keys, "api_keys": [], "predict_keys": [], "broker_url": None}
     )

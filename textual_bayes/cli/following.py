@@ -24,10 +24,10 @@ def estimate_and_run(
     # This also checks the request, so that a mistake need not wait for a model to download.
     expected = estimate(**body)
     if only_estimate:
-        (display.print_json if as_json else display.print_estimate)(expected)
+        (display.print_json if as_json else reports.print_estimate)(expected)
         return None
     if expected.calls:
-        display.print_estimate(expected, display.err)
+        reports.print_estimate(expected, display.err)
     else:
         display.warn(expected.warnings)
     with connection.working():
@@ -63,7 +63,7 @@ def show(client: Client, work: Background, as_json: bool) -> None:
     if as_json:
         display.print_json(work)
     elif isinstance(work, Job):
-        display.print_job(work, client.samples(work.id))
+        reports.print_job(work, client.samples(work.id))
     elif isinstance(work, Evaluation):
         reports.print_evaluation(work)
     elif isinstance(work, CalibrationRun):

@@ -56,7 +56,7 @@ def show(
     as_json: flags.Json = False,
 ) -> None:
     """Show a job's prompts, diagnostics, calibration and usage, or an evaluation's figures."""
-    from textual_bayes.cli import following, reports
+    from textual_bayes.cli import following, plots
     from textual_bayes.cli.connection import connect
     from textual_bayes.schemas.replies import Job
 
@@ -66,7 +66,7 @@ def show(
         if isinstance(work, Job) and work.status == "succeeded" and not as_json:
             _print_aftermath(connection.client, work)
     if plot:
-        reports.save_plot(work, plot)
+        plots.save_plot(work, plot)
 
 
 @app.command()
@@ -123,7 +123,7 @@ def extend(
 
 @app.command()
 def delete(job: AnyId, url: flags.Url = None) -> None:
-    """Remove an evaluation, or a job with all that belongs to it."""
+    """Remove an evaluation, a calibration that is not in use, or a job with all that belongs to it."""
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:

@@ -20,7 +20,7 @@ def export(
 ) -> None:
     """Write a job's posterior as JSON, without its examples."""
     from textual_bayes.cli.connection import connect
-    from textual_bayes.files.documents import creating
+    from textual_bayes.files.writing import creating
 
     with connect(url) as connection:
         document = json.dumps(connection.client.export_posterior(job))

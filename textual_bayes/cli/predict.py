@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +31,7 @@ def predict(
     layout: Layout,
 ) -> None:
     """Answer with a job's sampled prompts."""
-    from textual_bayes.cli import display
+    from textual_bayes.cli import display, reports
     from textual_bayes.cli.batches import answer_all
     from textual_bayes.cli.connection import connect
     from textual_bayes.files.examples import SUFFIXES, read
@@ -44,10 +45,10 @@ def predict(
         client = connection.client
         if rows is None:
             prediction = client.predict(job, input, context=context, samples=samples)
-            (display.print_json if as_json else display.print_prediction)(prediction)
+            (display.print_json if as_json else reports.print_prediction)(prediction)
             return
         rows = [{"context": context} | row for row in rows]
-        answer_all(lambda batch: client.predict_batch(job, batch, samples=samples), rows, as_json, output)
+        answer_all(partial(client.predict_batch, samples=samples), job, rows, as_json, output)
 
 
 def score(
@@ -60,12 +61,12 @@ def score(
     as_json: flags.Json = False,
 ) -> None:
     """Say how far a job supports an answer that you already have."""
-    from textual_bayes.cli import display
+    from textual_bayes.cli import display, reports
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:
         scored = connection.client.score(job, input, answer, context=context, samples=samples)
-    (display.print_json if as_json else display.print_prediction)(scored)
+    (display.print_json if as_json else reports.print_prediction)(scored)
 
 
 def feedback(

@@ -1,16 +1,55 @@
-"""Printing evaluations, calibrations and live figures."""
+"""Printing jobs, predictions, studies and claims."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable
+
+from rich.console import Console
 
 from textual_bayes import wording
 from textual_bayes.cli import display
-from textual_bayes.errors import InvalidInput
-from textual_bayes.files.documents import creating
+from textual_bayes.sampler.report import Diagnostics
 from textual_bayes.schemas.claims import Filtered, ScoredClaims
-from textual_bayes.schemas.predictions import LiveReport
-from textual_bayes.schemas.replies import Background
+from textual_bayes.schemas.predictions import LiveReport, Prediction
+from textual_bayes.schemas.replies import Background, Estimate, Job, Sample
 from textual_bayes.schemas.studies import CalibrationRun, Evaluation, Study
+from textual_bayes.text import printable
+
+PROMPTS_SHOWN = 8
+
+_MARKS = {"ok": "ok", "warning": "!", "unknown": "?"}
+
+
+def print_job(job: Job, samples: Iterable[Sample]) -> None:
+    name = f" ({job.name})" if job.name else ""
+    _print_state(f"Job {job.id}{name}", job)
+    if not job.exact:
+        display.say(f"Not exact: {job.inexact_reason}.")
+    _print_prompts(samples)
+    if job.diagnostics:
+        _print_diagnostics(job.diagnostics)
+    if job.calibration:
+        display.heading("Calibration")
+        display.out.print(printable(job.calibration.summary))
+    display.print_titled(wording.usage_table(job.usage))
+
+
+def print_estimate(estimate: Estimate, console: Console = display.out) -> None:
+    display.say(f"{wording.estimate(estimate)}.", console)
+    display.warn(estimate.warnings)
+
+
+def print_prediction(prediction: Prediction, indent: str = "") -> None:
+    if prediction.answer is None:
+        display.say(f"{indent}No answer: none of the replies could be read.")
+    else:
+        others = "".join(f"; {group.answer} {group.share:.0%}" for group in prediction.alternatives[:3])
+        confidence = f"confidence {prediction.confidence:.0%}; " if prediction.calibrated else ""
+        display.say(
+            f"{indent}{prediction.answer}  ({confidence}agreement {prediction.agreement:.0%}{others})"
+        )
+        if prediction.abstain:
+            display.say(f"{indent}{wording.ABSTAINED}")
+    display.warn(prediction.warnings)
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -47,46 +86,47 @@ def print_live(live: LiveReport) -> None:
 def print_scored_claims(scored: ScoredClaims) -> None:
     display.say(scored.answer)
     labels = {True: "judged true", False: "judged doubtful", None: ""}
-    _print_claims(
-        "Claims", [(f"{claim.score:+.1f}", claim.text, labels[claim.correct]) for claim in scored.claims]
-    )
+    rows = [(f"{claim.score:+.1f}", claim.text, labels[claim.correct]) for claim in scored.claims]
+    display.print_titled(wording.Table("Claims", (), rows))
     display.warn(scored.warnings)
 
 
 def print_filtered(filtered: Filtered) -> None:
-    display.say(filtered.answer or "Abstained: no claim is supported well enough.")
-    for title, claims in (("Kept", filtered.kept), ("Dropped", filtered.dropped)):
-        _print_claims(title, [(f"{claim.score:+.1f}", claim.text) for claim in claims])
+    display.say(filtered.answer or wording.NO_CLAIM)
+    for table in wording.claim_tables(filtered):
+        display.print_titled(table)
     display.say(f"\n{filtered.statement}")
     display.warn(filtered.warnings)
 
 
-def check_plot_path(path: Path) -> None:
-    if path.suffix.lower() not in (".svg", ".png", ".pdf"):
-        raise InvalidInput("--plot must end in .svg, .png or .pdf")
-    if path.exists():
-        raise InvalidInput(f"cannot write {path}: File exists")
+def _print_prompts(samples: Iterable[Sample]) -> None:
+    counts = Counter(map(_describe, samples))
+    if not counts:
+        return
+    display.heading("Sampled prompts, by share")
+    display.print_table(
+        (f"{count / counts.total():4.0%}", text) for text, count in counts.most_common(PROMPTS_SHOWN)
+    )
+    if len(counts) > PROMPTS_SHOWN:
+        display.say(f"and {len(counts) - PROMPTS_SHOWN:,} more")
 
 
-def save_plot(work: Background, path: Path) -> None:
-    from textual_bayes.charts.reports import draw_report
-
-    check_plot_path(path)
-    if not (isinstance(work, Evaluation) and work.report):
-        raise InvalidInput("--plot needs an evaluation that has succeeded")
-    image = draw_report(work.report, path.suffix.lower()[1:])
-    with creating(path) as file:
-        file.buffer.write(image)
+def _describe(sample: Sample) -> str:
+    named = len(sample.prompts) > 1
+    return "\n".join(f"{name}: {text}" if named else text for name, text in sample.prompts.items())
 
 
-def _print_claims(title: str, rows: Sequence[Sequence[str]]) -> None:
-    if rows:
-        display.heading(title)
-        display.print_table(rows)
+def _print_diagnostics(diagnostics: Diagnostics) -> None:
+    display.heading(f"Diagnostics: {diagnostics.verdict.replace('_', ' ')}")
+    display.out.print(printable(diagnostics.summary))
+    display.print_table((_MARKS[check.status], check.message) for check in diagnostics.checks)
 
 
 def _print_study(noun: str, study: Study) -> None:
-    display.say(f"{noun} {study.id} of {study.job}: {study.status}, {wording.progress(study)}")
-    if reason := study.error or study.waiting:
-        display.say(f"Reason: {reason}")
+    _print_state(f"{noun} {study.id} of {study.job}", study)
     display.warn(study.warnings)
+
+
+def _print_state(title: str, work: Background) -> None:
+    for line in wording.state(title, work):
+        display.say(line)

@@ -41,7 +41,7 @@ def evaluate(
     """Compare a job's accuracy and confidence with baselines, on your own rows."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.following import estimate_and_run
-    from textual_bayes.cli.reports import check_plot_path, save_plot
+    from textual_bayes.cli.plots import check_plot_path, save_plot
     from textual_bayes.files.examples import read
 
     if plot:

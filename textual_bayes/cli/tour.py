@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from textual_bayes.api.backend import Backend
-from textual_bayes.cli import display
+from textual_bayes.cli import display, reports
 from textual_bayes.cli.connection import private_server
 from textual_bayes.cli.following import follow, report
 from textual_bayes.ensemble.systems import Run
@@ -68,4 +68,4 @@ def _score(answers: Sequence[str | None], rows: Sequence[dict[str, Any]]) -> str
 def _show_answer(title: str, prediction: Prediction, row: dict[str, Any]) -> None:
     display.heading(title)
     display.say(f"{row['input']}  [labelled {row['target']}]")
-    display.print_prediction(prediction, indent="  ")
+    reports.print_prediction(prediction, indent="  ")

@@ -100,7 +100,10 @@ class Client:
                 raise errors.InvalidInput(f"row {number}: {error}") from None
         for start in range(0, len(rows), MOST_INPUTS):
             body = {"job": job, "inputs": rows[start : start + MOST_INPUTS], **fields}
-            yield from self._api.ask(Batch, "POST", "/predict/batch", body).items
+            results = self._api.ask(Batch, "POST", "/predict/batch", body).items
+            # A name could move half-way.
+            job = next((each.job for each in results if isinstance(each, Prediction)), job)
+            yield from results
 
     def score(
         self,

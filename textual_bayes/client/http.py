@@ -25,9 +25,10 @@ class Api:
             base = httpx.URL()
         if base.scheme not in ("http", "https") or not base.host:
             raise errors.InvalidInput("the server's URL must look like http://HOST:PORT")
+        api_key = api_key and api_key.strip()
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise errors.InvalidInput("the API key must be printable ASCII")
-        headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         # A proxy from the environment cannot reach this machine's loopback.
         self._http = httpx.Client(
             base_url=base, headers=headers, timeout=_TIMEOUT, trust_env=not _is_loopback(base)

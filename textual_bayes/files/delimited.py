@@ -17,7 +17,6 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def delimited_records(text: str, layout: Layout) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     separator, header = _find_separator(text, layout)
     names = header[1]
     layout.match(names)
@@ -41,6 +40,7 @@ def has_columns(text: str, layout: Layout) -> bool:
 
 
 def _find_separator(text: str, layout: Layout) -> tuple[str, Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     tops = {separator: list(islice(_rows(text, separator), tables.TITLE_ROWS)) for separator in SEPARATORS}
     found = {separator: row for separator, top in tops.items() if (row := tables.find_header(top, layout))}
     if found:

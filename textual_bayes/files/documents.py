@@ -1,10 +1,8 @@
-"""Reading a file that holds one JSON object, and creating files."""
+"""Reading a file that holds one JSON object."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.decoding import File
@@ -18,13 +16,3 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InvalidInput(f"{path.name}: must hold one JSON object")
     return document
-
-
-@contextmanager
-def creating(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A new file. One that exists is never overwritten."""
-    try:
-        with path.open("x", encoding=encoding, newline="") as file:
-            yield file
-    except OSError as error:
-        raise InvalidInput(f"cannot write {path}: {error.strerror}") from error

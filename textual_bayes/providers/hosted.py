@@ -10,6 +10,7 @@ from textual_bayes.errors import ModelError
 from textual_bayes.providers.endpoint import Endpoint
 from textual_bayes.providers.faults import Rejected
 from textual_bayes.text import storable
+from textual_bayes.usage import BYTES_A_TOKEN
 
 _UNSUPPORTED = re.compile(r"support|unknown|unrecogni[sz]ed|not (?:permitted|allowed)|deprecated")
 _TOO_LARGE = re.compile("too large|at most|exceed")
@@ -25,7 +26,7 @@ class HostedChat:
     temperature: float | None = None
     reasoning_effort: str | None = None
     refused: set[str] = field(default_factory=set)
-    """Parameters that this model has refused, and that are no longer sent."""
+    """What this model has refused, and is no longer sent. All jobs share it."""
 
     def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
         return self.endpoint.transport.map(self._complete, requests)
@@ -43,15 +44,16 @@ class HostedChat:
 
     def _expected_tokens(self, request: ChatRequest) -> int:
         """As providers count a request against a rate limit, before they have answered it."""
-        return (
-            sum(len(message.content.encode()) for message in request.messages) // 4 + self.max_output_tokens
-        )
+        size = sum(len(message.content.encode()) for message in request.messages)
+        return size // BYTES_A_TOKEN + self.max_output_tokens
 
     async def _complete(self, request: ChatRequest) -> Completion:
         while True:
             wanted = self._parameters(request.seed).items()
             parameters = {
-                name: value for name, value in wanted if value is not None and name not in self.refused
+                name: value
+                for name, value in wanted
+                if value is not None and _refusal(name, value) not in self.refused
             }
             try:
                 completion = await self._call(request, parameters)
@@ -59,7 +61,7 @@ class HostedChat:
                 blamed = _blamed(error, list(parameters))
                 if blamed is None or not self._can_do_without(blamed):
                     raise
-                self.refused.add(blamed)
+                self.refused.add(_refusal(blamed, parameters[blamed]))
             else:
                 parameters.pop("seed", None)
                 return replace(completion, parameters=parameters)
@@ -68,6 +70,11 @@ class HostedChat:
 def reported_model(reply: Any) -> str | None:
     name = reply.get("model")
     return storable(name[:200]) if isinstance(name, str) and name else None
+
+
+def _refusal(name: str, value: Any) -> str:
+    """A job's own choice may be refused for its value alone, which must not cost other jobs theirs."""
+    return name if name == "seed" or name.endswith("tokens") else f"{name}={value}"
 
 
 def _blamed(error: Rejected, sent: list[str]) -> str | None:

@@ -1,26 +1,22 @@
 """Splitting, scoring and filtering the claims of a long answer."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from textual_bayes.ensemble.attempts import Claim
 from textual_bayes.ensemble.systems import Run
-from textual_bayes.errors import Conflict, InvalidInput
+from textual_bayes.errors import Conflict
 from textual_bayes.factuality.calibrating import calibrate_claims
 from textual_bayes.factuality.judges import merge_claims
 from textual_bayes.factuality.scoring import ROUGH_SPLIT, ScoredAnswer
 from textual_bayes.keys import Key
 from textual_bayes.metrics import count_prediction
-from textual_bayes.runtime import rows
 from textual_bayes.runtime.cautions import model_cautions
-from textual_bayes.runtime.recalibration import leak_warnings
 from textual_bayes.runtime.voters import Voters
-from textual_bayes.schemas.claims import CalibrateClaimsRequest, ClaimsRequest, Filtered, ScoredClaims, Split
-from textual_bayes.storage import Storage
+from textual_bayes.schemas.claims import ClaimsRequest, Filtered, ScoredClaims, Split
 from textual_bayes.storage.records import StoredJob
-from textual_bayes.task import Example, Question
+from textual_bayes.task import Example
 
 
 @dataclass
@@ -31,7 +27,7 @@ class FactChecker:
     voters: Voters
 
     def __post_init__(self) -> None:
-        self.job, self._assembly = _giving_long_answers(self.voters.job), self.voters.assemble()
+        self.job, self._assembly = giving_long_answers(self.voters.job), self.voters.assemble()
 
     @cached_property
     def _key(self) -> Key:
@@ -116,37 +112,7 @@ class FactChecker:
         }
 
 
-def calibrate_from_labels(job: StoredJob, request: CalibrateClaimsRequest, storage: Storage) -> str:
-    """Store a calibration from claims that are already scored and labelled, and return its id."""
-    rule = _giving_long_answers(job).config.voting.rule
-    for index, answer in enumerate(request.answers):
-        if any(abs(claim.score) > rule.samples for claim in answer.claims):
-            raise InvalidInput(
-                f"answers[{index}] has a score beyond ±{rule.samples}, so this job did not give it: "
-                "a threshold holds only for the scores of its own job"
-            )
-    named = [
-        Example(index, Question(answer.input, answer.context or None), ())
-        for index, answer in enumerate(request.answers)
-        if answer.input
-    ]
-    fresh = {example.row for example in rows.unseen(named, storage.jobs.examples(job.id))}
-    usable = [answer for index, answer in enumerate(request.answers) if index in fresh or not answer.input]
-    warnings = leak_warnings(job, storage, len(request.answers) - len(usable))
-    if not usable:
-        raise InvalidInput("answers: the chains saw every one of these questions, so none can calibrate")
-
-    given = request.model_dump(include={"alpha", "required_fraction"}, exclude_none=True)
-    result = calibrate_claims(
-        [[Claim(claim.text, claim.score, claim.correct) for claim in answer.claims] for answer in usable],
-        rule,
-        replace(job.calibration_options.guarantee, **given, labelled_by=request.labelled_by),
-        models=filter(None, (answer.model for answer in usable)),
-    )
-    return storage.calibrations.add(job, result, request.promote, warnings)
-
-
-def _giving_long_answers(job: StoredJob) -> StoredJob:
+def giving_long_answers(job: StoredJob) -> StoredJob:
     if not job.config.is_long:
         raise Conflict(f'job {job.id} gives short answers: use /predict, or fit with the objective "claims"')
     return job

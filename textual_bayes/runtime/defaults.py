@@ -26,6 +26,8 @@ SAMPLER_BY_OBJECTIVE: dict[str, dict[str, Any]] = {
     "claims": {"likelihood": "graded"},
 }
 LONG_VOTING = {"samples": 5, "early_stop": False}
+CHAIN_ROWS = 50
+"""More make the chains slow, and make them stick, while calibration can always use them."""
 MOST_HELD_OUT = 1000
 """Each row costs a prediction, and more add little."""
 
@@ -38,7 +40,8 @@ def with_defaults(spec: JobSpec) -> JobConfig:
         fields["voting"] = LONG_VOTING | spec.voting.model_dump(include={"samples"}, exclude_unset=True)
     if spec.objective != "prior" and spec.calibration.fraction is None:
         rows = len(spec.examples)
-        fraction = min(0.5, MOST_HELD_OUT / rows) if rows >= 2 * fewest_rows(spec) else 0
+        held_out = min(max(rows / 2, rows - CHAIN_ROWS), MOST_HELD_OUT)
+        fraction = held_out / rows if rows >= 2 * fewest_rows(spec) else 0
         fields["calibration"] = spec.calibration.model_copy(update={"fraction": fraction})
     return with_moves(parse(JobConfig, fields))
 
@@ -46,7 +49,7 @@ def with_defaults(spec: JobSpec) -> JobConfig:
 def with_moves(config: JobConfig) -> JobConfig:
     options = config.sampler
     defaults = LOCAL_MOVES if config.models.critic.is_local else HOSTED_MOVES
-    if options.likelihood != "direct" or len(config.stages) > 1:
+    if config.has_noisy_scores:
         defaults = {phase: _without_auditions(weights) for phase, weights in defaults.items()}
     moves = {
         "moves": options.moves or defaults["moves"],
@@ -56,7 +59,7 @@ def with_moves(config: JobConfig) -> JobConfig:
 
 
 def _without_auditions(weights: Weights) -> Weights:
-    """Where scoring a row runs the real system, their trials would be paid for."""
+    """Their trials could not be reused, and most such scores are paid for."""
     others: Weights = {move: weight for move, weight in weights.items() if move != "audition"}
     return others | {"regrow": weights["audition"] + weights.get("regrow", 0)}
 

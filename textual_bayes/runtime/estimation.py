@@ -3,6 +3,7 @@
 Calls are an upper estimate, as early rejection and early stopping save some. Tokens are a guess.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -11,15 +12,14 @@ from textual_bayes.evaluation.report import Method
 from textual_bayes.evaluation.trials import Trial
 from textual_bayes.models import Models
 from textual_bayes.sampler import audition, tempering
-from textual_bayes.sampler.state import PRIOR_MOVES, MoveName
+from textual_bayes.sampler.state import FEEDBACK_MOVES, MoveName
 from textual_bayes.sampler.templates import QUOTED_CHARACTERS
 from textual_bayes.schemas.options import VotingOptions
 from textual_bayes.schemas.replies import Estimate
 from textual_bayes.schemas.requests import JobConfig, stage_role
 from textual_bayes.task import Example
-from textual_bayes.usage import Usage
+from textual_bayes.usage import BYTES_A_TOKEN, Usage
 
-BYTES_A_TOKEN = 4
 INSTRUCTION_TOKENS = 60
 """A prompt, with the answer format or the critic's template around it."""
 OUTPUT_TOKENS = {"answer": 150, "critic": 60, "judge": 50}
@@ -108,22 +108,25 @@ def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> Cou
     warmup, steps = (0, more_steps) if more_steps else (options.warmup, options.steps)
     batch = min(rows, options.batch_size or rows)
 
+    def count(*moves: MoveName, kept_cost: int = 1) -> int:
+        first = _most_steps(options.chains * warmup, options.warmup_moves, moves)
+        return first + kept_cost * _most_steps(options.chains * steps, options.moves, moves)
+
     # An exact step asks for feedback on the way back too.
-    reviews = warmup * (1 - _share(options.warmup_moves, *PRIOR_MOVES))
-    reviews += 2 * steps * (1 - _share(options.moves, *PRIOR_MOVES))
-    writes = warmup * _share(options.warmup_moves, "hosted") + steps * _share(options.moves, "hosted")
-    calls = _reviewing_calls(config, options.chains * reviews, min(options.feedback_examples, rows))
-    calls.update(critic=round(options.chains * writes))
+    reviews = count(*FEEDBACK_MOVES, kept_cost=2)
+    calls = _reviewing_calls(config, reviews, min(options.feedback_examples, rows))
+    calls.update(critic=count("hosted"))
 
     fits, noise_runs = (warmup + steps) * (2 if batch < rows else 1), 0
     if not more_steps:
         fits += options.starts + 2 if warmup else 1  # Its candidates, and the redraw after warm-up.
         noise_runs = 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
-    auditions = warmup * _share(options.warmup_moves, "audition") + steps * _share(options.moves, "audition")
-    trials = auditions * (audition.CANDIDATES + 1) * audition.trial_rows(batch)
-    runs = options.chains * (fits * batch + trials) + noise_runs
+    trials = count("audition") * (audition.CANDIDATES + 1) * audition.trial_rows(batch)
+    runs = options.chains * fits * batch + trials + noise_runs
     return calls + _running_calls(config, runs, answering=options.likelihood != "direct")
 
 
-def _share(weights: Mapping[MoveName, float], *moves: MoveName) -> float:
-    return sum(weights.get(move, 0) for move in moves) / sum(weights.values())
+def _most_steps(steps: int, weights: Mapping[MoveName, float], moves: Sequence[MoveName]) -> int:
+    """That pick one of these moves: three standard deviations above the mean."""
+    share = min(1.0, sum(weights.get(move, 0) for move in moves) / sum(weights.values()))
+    return min(steps, round(steps * share + 3 * math.sqrt(steps * share * (1 - share))))

@@ -125,7 +125,7 @@ def _caveats(
         yield f"the job was calibrated on {seen:,} of these rows, which flatters `served`"
     if copies := len(test) - len(rows.unseen(test, [])):
         yield f"{copies:,} rows repeat a question, so the intervals are too narrow"
-    if "best" in methods and (sampler.likelihood != "direct" or sampler.batch_size or len(config.stages) > 1):
+    if "best" in methods and config.has_noisy_scores:
         yield "`best` is picked by a noisy likelihood, so it may only be the luckiest prompt"
     if config.answer_model.temperature == 0 and {"fixed", "cot", "textgrad", "best"}.intersection(methods):
         yield "at temperature 0, one prompt gives one answer every time, which handicaps those baselines"

@@ -12,7 +12,7 @@ from textual_bayes.providers.faults import Lost
 from textual_bayes.runtime.metering import Meter
 from textual_bayes.settings.providers import Price
 from textual_bayes.storage.spending import Account, RoomReserved
-from textual_bayes.usage import Usage
+from textual_bayes.usage import BYTES_A_TOKEN, Usage
 
 _TOKENS_A_MESSAGE = 16
 """Room for whatever a chat template puts around a message."""
@@ -109,9 +109,11 @@ class CappedChat:
         return self._priced(Usage(len(requests), size, len(requests) * self.max_output_tokens))
 
     def _used(self, request: ChatRequest, result: Completion) -> Usage:
-        # Some servers report no usage, and a cap must hold for them too. Text runs to about 4 bytes a token.
-        input_tokens = result.input_tokens or self._most([request]).input_tokens // 4
-        return self._priced(Usage(1, input_tokens, result.output_tokens or len(result.text.encode()) // 4))
+        # Some servers report no usage, and a cap must hold for them too.
+        input_tokens = result.input_tokens or self._most([request]).input_tokens // BYTES_A_TOKEN
+        return self._priced(
+            Usage(1, input_tokens, result.output_tokens or len(result.text.encode()) // BYTES_A_TOKEN)
+        )
 
     def _priced(self, used: Usage) -> Usage:
         return replace(used, usd=self.price.of(used.input_tokens, used.output_tokens)) if self.price else used

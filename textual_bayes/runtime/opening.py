@@ -32,7 +32,7 @@ def open_models(settings: Settings) -> Iterator[tuple[Models, Ledger]]:
             yield models, _NoCaps()
     else:
         with (
-            closing(Storage(settings.database)) as storage,
+            closing(Storage(settings.database, settings.lease_seconds)) as storage,
             closing(Models(settings, storage.pacing.book)) as models,
         ):
             yield models, storage.spending

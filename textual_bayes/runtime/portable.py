@@ -4,7 +4,7 @@ from textual_bayes.evaluation.baselines import Ensemble
 from textual_bayes.models import Models
 from textual_bayes.runtime.metering import Ledger
 from textual_bayes.runtime.voters import Voters
-from textual_bayes.schemas.posterior import ChainSamples, PosteriorDocument
+from textual_bayes.schemas.posterior import VERSION, ChainSamples, PosteriorDocument
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import Plan, StoredJob
 
@@ -23,7 +23,7 @@ def export_posterior(reference: str, storage: Storage) -> PosteriorDocument:
         chain.length.append(sample.length)
     return PosteriorDocument.model_construct(  # The limits on an import do not apply to what is already here.
         format="textual-bayes-posterior",
-        version=1,
+        version=VERSION,
         config=job.config,
         surrogate=job.plan.surrogate,
         beta=job.plan.beta,

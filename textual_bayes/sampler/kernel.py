@@ -27,7 +27,7 @@ class Kernel:
 
 
 def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
-    """Unless `kernel.optimise` is set, this leaves the target distribution unchanged."""
+    """This leaves the target unchanged, except in warm-up, under `hosted`, or on a mini-batch."""
     target = kernel.target
     if kernel.refresh and key.fold("refresh").random().random() < kernel.refresh:
         return _refresh(key, state, target)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 MoveName = Literal["rewrite", "guided", "regrow", "redraw", "audition", "hosted"]
-PRIOR_MOVES: tuple[MoveName, ...] = ("regrow", "redraw", "audition")
-"""Those that need no critic."""
+FEEDBACK_MOVES: tuple[MoveName, ...] = ("rewrite", "guided", "hosted")
+"""Those that ask the critic."""
 StepName = MoveName | Literal["refresh"]
 Outcome = Literal["accepted", "rejected", "unchanged", "invalid"]
 
@@ -113,4 +113,5 @@ class Record:
     log_uniform: float | None = None
     """The proposal was accepted if `terms` and `likelihood_gain` sum to more than this."""
     rows_scored: int = 0
+    """Under the proposal. An audition also tries its other draws on a few."""
     trials: tuple[Trial, ...] = ()

@@ -15,6 +15,8 @@ from textual_bayes.usage import Usage
 from textual_bayes.validation import FilledText, StrictModel, Text
 
 MOST_LABELLED = 2000
+MOST_LABELLED_CLAIMS = 18_000
+"""With their answers, these fit the limit on a body's objects."""
 
 LongAnswer = Annotated[FilledText, Field(max_length=100_000)]
 

@@ -126,7 +126,7 @@ class VotingOptions(StrictModel):
 
 class CalibrationOptions(StrictModel):
     fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Of the examples, which no chain sees. By default half, if that is enough to calibrate."""
+    """Of the examples, which no chain sees. By default half, or all but 50 if that is more, up to 1,000."""
     max_error: Probability | None = None
     """Abstain so that at most this share of the answers is wrong."""
     delta: Probability = 0.05

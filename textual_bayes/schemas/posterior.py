@@ -1,7 +1,7 @@
 """The portable form of a job's result. It holds no examples."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,7 +13,7 @@ from textual_bayes.surrogate.interface import SurrogateInfo
 from textual_bayes.text import UNSTORABLE
 from textual_bayes.validation import FilledText, StrictModel, Text
 
-VERSION = 1
+VERSION: Final = 1
 MOST_TEXT = 256 * 2**20
 """Characters in all samples together. A small file could otherwise repeat one huge prompt a million times."""
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from textual_bayes.ensemble.normalise import normalise
-from textual_bayes.sampler.state import PRIOR_MOVES
+from textual_bayes.sampler.state import FEEDBACK_MOVES
 from textual_bayes.schemas.examples import Examples, Label
 from textual_bayes.schemas.options import (
     MOST_STEPS,
@@ -106,6 +106,11 @@ class JobConfig(StrictModel):
         return self.answer_type == "long" or self.objective == "claims"
 
     @property
+    def has_noisy_scores(self) -> bool:
+        """Whether the same prompts can score differently twice."""
+        return self.sampler.likelihood != "direct" or bool(self.sampler.batch_size) or len(self.stages) > 1
+
+    @property
     def draws(self) -> int:
         """The most answers to one question. A long answer comes on top of its alternatives."""
         return self.voting.samples + self.is_long
@@ -153,7 +158,7 @@ class JobSpec(JobConfig):
             for move, weight in [*self.sampler.moves.items(), *self.sampler.warmup_moves.items()]
             if weight
         }
-        if self.objective == "prior" and (critical := sorted(used - set(PRIOR_MOVES))):
+        if self.objective == "prior" and (critical := sorted(used & set(FEEDBACK_MOVES))):
             raise ValueError(
                 f"sampler.moves: {critical[0]} needs feedback, which the prior objective has none of"
             )

@@ -18,7 +18,7 @@ class EvaluationOptions(StrictModel):
     """An evaluation without its job and rows."""
 
     methods: Annotated[list[Method], Field(min_length=1, max_length=50)] | None = None
-    """All that the job allows, unless given."""
+    """Unless given: all that the job allows but `fixed`, or for long answers `posterior` and `fixed`."""
     samples: Samples | None = None
     """Answers to each question, from every method. The job's `voting.samples`, unless given."""
     baseline_prompt: Instruction | None = None

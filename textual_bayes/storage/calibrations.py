@@ -34,6 +34,12 @@ class CalibrationStore(BackgroundStore[CalibrationRun]):
         """Its rows go with it."""
         if self.describe(job_id).current:
             raise Conflict(f"calibration {job_id} is in use: promote another first")
+        testing = select(jobs.c.id).where(
+            jobs.c.kind == "evaluation", jobs.c.calibration_id == job_id, jobs.c.status != "succeeded"
+        )
+        with self._database.reading() as connection:
+            if evaluation := connection.scalar(testing):
+                raise Conflict(f"calibration {job_id} is being tested: finish or delete {evaluation} first")
         super().delete(job_id)
 
     def promote(self, calibration_id: str) -> None:

@@ -16,7 +16,7 @@ from textual_bayes.text import storable
 
 def lock_job(connection: Connection, job_id: str) -> AnyRow | None:
     # `key_share` still lets other transactions insert rows that refer to the job.
-    query = select(*jobs.c["id", "kind", "owner", "status", "stage", "config"]).where(jobs.c.id == job_id)
+    query = select(*jobs.c["id", "kind", "status", "stage", "config"]).where(jobs.c.id == job_id)
     return connection.execute(query.with_for_update(key_share=True)).first()
 
 

@@ -51,8 +51,8 @@ class SpendingStore:
             if unreserved:
                 self._charge(connection, job_id, unreserved, in_flight=0)
 
-    def has_used(self, job_id: str, role: str) -> bool:
-        query = select(usage.c.calls).where(usage.c.job_id == job_id, usage.c.role == role)
+    def has_used(self, job_id: str, roles: Sequence[str]) -> bool:
+        query = select(usage.c.calls).where(usage.c.job_id == job_id, usage.c.role.in_(roles))
         with self._database.reading() as connection:
             return bool(connection.scalar(query))
 

@@ -50,7 +50,7 @@ _STEP = _PROGRESS.values(accepted=work.c.accepted + bindparam("gained"))
 
 
 class LeaseLost(TextualBayesError):
-    """Another worker has the unit, or its job has ended. Nothing was written."""
+    """Another worker has the unit, or its job has ended. The slice must write no more."""
 
 
 @dataclass(frozen=True, eq=False)

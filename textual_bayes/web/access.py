@@ -61,7 +61,6 @@ class Access:
                 fnmatchcase(path, each) for each in self._predict_paths
             ):
                 return problem(403, "this key can only ask for answers", Unauthorized)
-        # Strangers share one allowance, and must not be able to use up the login's.
         if not is_open and (wait := self._take_turn(caller)):
             detail = f"more than the limit of {self._rate:,} requests a minute"
             return problem(429, detail, RateLimited, {"Retry-After": str(math.ceil(wait))})

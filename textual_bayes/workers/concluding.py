@@ -1,5 +1,6 @@
 """The stages that draw a calibration or a report from stored answers. They import SciPy late: it is slow."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,8 @@ from textual_bayes.storage.calibrations import conclude_calibration
 from textual_bayes.storage.work import LeaseLost
 from textual_bayes.workers.answering import study_key
 from textual_bayes.workers.slices import Slice
+
+logger = logging.getLogger(__name__)
 
 
 def calibrate(slice_: Slice) -> bool:
@@ -38,6 +41,7 @@ def _answers(slice_: Slice) -> list[Answer]:
     if 2 * len(refused) > len(answers):
         error = f"{len(refused):,} of {len(answers):,} questions were refused: {answers[refused[0]].error}"
         slice_.storage.work.reopen_answers(slice_.lease, refused, error)
+        logger.warning("Stopped the job: %s", error)
         raise LeaseLost(error)
     return answers
 

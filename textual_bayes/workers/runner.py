@@ -178,9 +178,10 @@ class Runner:
         lease, work, settings = slice_.lease, self._storage.work, self._settings
         patience = settings.outage_seconds
         hint = error.retry_after if isinstance(error, Busy) else None
-        if hint is None and not self._storage.spending.has_used(
-            slice_.job.id, slice_.assembly.meter.last_role
-        ):
+        roles = [slice_.assembly.meter.last_role]
+        if roles == ["surrogate"]:  # It also answers for every role whose model is local.
+            roles += [role for role, model in slice_.job.config.roles.items() if model.is_local]
+        if hint is None and not self._storage.spending.has_used(slice_.job.id, roles):
             patience = min(patience, FIRST_CONTACT_SECONDS)
         waited = work.seconds_at_fault(lease.unit)
         if waited >= patience:

@@ -37,7 +37,7 @@ class Worker:
         storage: Storage,
         broker: Broker,
         runner: Runner,
-        concurrency: int = CONCURRENCY,
+        concurrency: int,
     ) -> None:
         self._runner, self._operations = runner, storage.operations
         self._heartbeat = Heartbeat(

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import Path, Response
 
 from textual_bayes.api.dashboard.pages import page_router
+from textual_bayes.api.evaluations import SVG
 from textual_bayes.api.parameters import CurrentBackend, JobId, Reference
-from textual_bayes.api.studies import SVG
 from textual_bayes.errors import NotFound
 from textual_bayes.storage.operations import WINDOW_MINUTES
 

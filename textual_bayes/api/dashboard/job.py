@@ -45,6 +45,7 @@ def show_job(
         job=view,
         standing=standings([view], backend)[0],
         spend=spend(view),
+        answering_model=stored.config.answer_model.name,
         alarm=stored.alarm,
         calibration_id=stored.calibration_id,
         has_rows=bool(storage.answers.behind(stored, limit=1)),

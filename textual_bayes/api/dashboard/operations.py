@@ -20,7 +20,7 @@ from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.replies import ACTIVE
 from textual_bayes.storage.jobs import Answering
 from textual_bayes.storage.operations import WINDOW_MINUTES, Activity, WorkerStatus
-from textual_bayes.storage.views import overview
+from textual_bayes.storage.totals import overview
 
 router = page_router()
 

@@ -31,7 +31,7 @@ class Standing(Generic[V]):
         if not (self.work.is_active and self.momentum):
             return None
         if self.work.waiting:
-            return f"Waiting for a model: {self.work.waiting}"
+            return f"Waiting to retry: {self.work.waiting}"
         if not self.momentum.is_stalled(self.lease_seconds):
             return None
         holder = (

@@ -11,7 +11,7 @@ from textual_bayes.errors import ModelError, ModelRefused
 from textual_bayes.metrics import timing_call
 from textual_bayes.surrogate.embedded.batching import Batcher, Routine
 from textual_bayes.surrogate.embedded.forward import Query, choose_forward
-from textual_bayes.surrogate.embedded.packing import pack_weights
+from textual_bayes.surrogate.embedded.layers import swap_layers
 from textual_bayes.surrogate.embedded.tokens import ChatTokenizer
 from textual_bayes.surrogate.interface import (
     UNSTATED_CONTEXT,
@@ -36,7 +36,7 @@ class EmbeddedEngine:
         self._vocabulary = model.get_input_embeddings().num_embeddings
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._info = SurrogateInfo(name, context or UNSTATED_CONTEXT, _fingerprint(model, self._tokenizer))
-        pack_weights(model)  # After the fingerprint, which reads them.
+        swap_layers(model)  # After the fingerprint, which reads them.
         self._batcher = Batcher(choose_forward(model))
 
     def info(self) -> SurrogateInfo:

@@ -14,7 +14,7 @@ from textual_bayes.surrogate.controls import Controls
 from textual_bayes.surrogate.interface import Request, Stop
 
 # Templates that print today's date would change every probability at midnight.
-_TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "01 Jan 2025"}
+TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "01 Jan 2025"}
 _REMEMBERED = 512
 
 PROBE = (Message("user", "a"), Message("assistant", "probe"), Message("user", "b"))
@@ -72,7 +72,7 @@ class RemoteTokenizer:
         body: dict[str, Any] = {"model": self.model, "add_special_tokens": False}
         if isinstance(source, str):
             return await self.endpoint.call("/tokenize", body | {"prompt": source}, _parse_tokens)
-        body |= {"add_generation_prompt": True, "chat_template_kwargs": _TEMPLATE_OPTIONS}
+        body |= {"add_generation_prompt": True, "chat_template_kwargs": TEMPLATE_OPTIONS}
         try:
             return await self.endpoint.call(
                 "/tokenize", body | {"messages": list(map(asdict, source))}, _parse_tokens
