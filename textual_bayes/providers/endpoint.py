@@ -1,9 +1,10 @@
 """One model server: its address, its key, and the retries around a call to it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import httpx
@@ -16,7 +17,7 @@ from tenacity import (
     wait_random,
 )
 
-from textual_bayes.errors import ModelUnavailable
+from textual_bayes.errors import ModelError, ModelUnavailable
 from textual_bayes.metrics import timing_call
 from textual_bayes.providers.faults import Busy, Lost, classify, find_error
 from textual_bayes.providers.pacing import Pacer
@@ -28,6 +29,8 @@ T = TypeVar("T")
 CONNECT_SECONDS = 5.0
 LONGEST_WAIT_SECONDS = 60.0
 """A server that asks for a longer wait is treated as down, so that no worker sits idle."""
+
+_parse_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 @dataclass
@@ -58,13 +61,27 @@ class Endpoint:
         tokens: int = 0,
     ) -> T:
         """POST `body`, or GET without one. Passing failures are retried, as `retries_lost` allows."""
+        attempt = partial(self.call_once, path, body, parse, headers, tokens)
+        try:
+            return await attempt()
+        except ModelError as error:  # Only now, as setting up retries is a tenth of a call's work.
+            return await self._retry(attempt, error)
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], first_failure: ModelError) -> T:
         retrying = AsyncRetrying(
             retry=retry_if_exception(self._is_worth_retrying),
             stop=stop_after_attempt(self.attempts),
             wait=self._wait,
             reraise=True,
         )
-        return await retrying(self.call_once, path, body, parse, headers, tokens)
+        failures = [first_failure]
+
+        async def again() -> T:
+            if failures:
+                raise failures.pop()
+            return await attempt()
+
+        return await retrying(again)
 
     async def call_once(
         self,
@@ -102,7 +119,7 @@ class Endpoint:
         return storable(shorten(" ".join(text.split()), 400))
 
     async def _send(self, path: str, body: Any, extra_headers: Mapping[str, str]) -> httpx.Response:
-        url = httpx.URL(self.url.rstrip("/") + path)
+        url = _parse_url(self.url.rstrip("/") + path)
         headers = {**self.headers, **extra_headers}
         if self.api_key:
             headers[self.key_header] = (
