@@ -50,11 +50,7 @@ def write_page(runs, page):
         for name, (changes, tokens, r_hat, ess) in measured.items()
     ]
     rates = {name: ess / tokens for name, (_, tokens, _, ess) in measured.items()}
-    changes = {name: count / tokens for name, (count, tokens, *_) in measured.items()}
     ratios = f"For each token, the defaults give {_pair(rates['defaults'] / rates['paper'])} times the ESS"
-    if changes["paper"]:
-        ratios += f", and {changes['defaults'] / changes['paper']:.0f} times the changes"
-
     lines = read_lines(runs / "proposals.jsonl")
     parts = [
         INTRODUCTION,

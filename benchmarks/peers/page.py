@@ -11,6 +11,7 @@ from textual_bayes.evaluation.bootstrap import Bootstrap
 
 METHODS = {
     "posterior": "Textual Bayes",
+    "posterior-10": "The same, with all ten votes",
     "gepa": "GEPA",
     "uqlm-10": "uqlm, 10 samples",
     "recalibrated": "The same, with our calibrator",

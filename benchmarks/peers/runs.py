@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from benchmarks.serving import finish, service
 from benchmarks.tasks import as_example
 from textual_bayes.ensemble.curves import fit_curve
 from textual_bayes.ensemble.polling import Pollster
-from textual_bayes.ensemble.systems import ChatSystem, Run
+from textual_bayes.ensemble.systems import ChatSystem, Reply, Run
 from textual_bayes.keys import Key
 from textual_bayes.models import Models
 from textual_bayes.schemas.options import ModelSpec
@@ -26,8 +28,19 @@ from textual_bayes.task import SYSTEM
 from textual_bayes.web.server import listen, serving
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = {"uqlm": ["uqlm==0.6.7", "langchain-openai", "pyarrow<21"], "gepa": ["gepa==0.1.4", "openai"]}
+# A later pyarrow refuses the NumPy that uqlm installs.
+PACKAGES = {"uqlm": ["uqlm==0.6.7", "langchain-openai", "pyarrow==21.0.0"], "gepa": ["gepa==0.1.4", "openai"]}
 ROWS_AT_ONCE = 10
+
+
+@dataclass(frozen=True)
+class Replay:
+    """An evaluation draws every answer, in the order of serving. Replaying them shows where serving stops."""
+
+    answers: Iterator
+
+    def run(self, runs):
+        return [Reply(next(self.answers)) for _ in runs]
 
 
 def install_peers(runs):
@@ -78,8 +91,10 @@ def run_ours(name, data, runs):
         )
         answers = client.answers(finish(client, evaluation).id)
         ordered = sorted(answers, key=lambda each: (each.variant == "test", each.row))
-    polls = [[each.agreement, bool(each.correct), each.usage.calls] for each in ordered]
-    _save(folder / "posterior.json", _calibrated(contest, polls))
+    pairs = list(zip(ordered, contest.asked(data), strict=True))
+    for label, early_stop in (("posterior-10", False), ("posterior", True)):
+        polls = [_poll(contest, Replay(iter(each.answers)), row, early_stop) for each, row in pairs]
+        _save(folder / f"{label}.json", _calibrated(contest, polls))
 
 
 def run_uqlm(name, data, runs):
@@ -121,16 +136,21 @@ def _vote(name, data, folder, label, prompt):
     ):
         system = ChatSystem(contest.asking, models.hosted(ModelSpec(**_model(contest))))
 
-        def poll(numbered):
-            key, question = Key((label, numbered[0])), as_example(numbered[1]).question
-            draws = [Run(key.fold(index), {SYSTEM: prompt}, question) for index in range(SAMPLES)]
-            result = Pollster(contest.asking, system).poll(key, question, draws, early_stop=False)
-            assert not result.failures, result.failures
-            return [result.attempt.agreement, contest.is_correct(result.attempt.answer, numbered[1]), SAMPLES]
+        def poll(row):
+            return _poll(contest, system, row, early_stop=False, prompt=prompt)
 
-        for line in pool.map(poll, list(enumerate(contest.asked(data)))[len(read_lines(path)) :]):
+        for line in pool.map(poll, contest.asked(data)[len(read_lines(path)) :]):
             append_line(path, line)
     _save(folder / f"{label}.json", _calibrated(contest, read_lines(path)))
+
+
+def _poll(contest, system, row, early_stop, prompt=""):
+    """The agreement, whether the answer is right, and the calls."""
+    key, question = Key((prompt, row["input"])), as_example(row).question
+    draws = [Run(key.fold(index), {SYSTEM: prompt}, question) for index in range(SAMPLES)]
+    poll = Pollster(contest.asking, system).poll(key, question, draws, early_stop)
+    assert not poll.failures, poll.failures
+    return [poll.attempt.agreement, contest.is_correct(poll.attempt.answer, row), len(poll.replies)]
 
 
 def _calibrated(contest, polls):
