@@ -20,6 +20,8 @@ class Contest:
     training_rows: int
     calibration_rows: int
     test_rows: int
+    proposals: int
+    """GEPA's at a time. A CPU decodes several for the price of one, and an easy task skips most."""
     sampler: dict = field(default_factory=dict)
 
     @property
@@ -51,7 +53,9 @@ class Contest:
 
 
 CONTESTS = {
-    "sentiment": Contest(tasks.SENTIMENT, 0.3, 0.03, training_rows=24, calibration_rows=120, test_rows=300),
+    "sentiment": Contest(
+        tasks.SENTIMENT, 0.3, 0.03, training_rows=24, calibration_rows=120, test_rows=300, proposals=20
+    ),
     "triviaqa": Contest(
         tasks.TRIVIAQA,
         0.5,
@@ -59,6 +63,7 @@ CONTESTS = {
         training_rows=16,
         calibration_rows=100,
         test_rows=200,
+        proposals=5,
         sampler={"warmup": 5, "steps": 10},
     ),
 }

@@ -32,7 +32,7 @@ normalisation.
 - **Textual Bayes** has the default moves, and up to {SAMPLES} votes with early stopping. Its surrogate is the
   answering model, so its fit sees probabilities that GEPA's does not.
 - **GEPA** 0.1.4 runs until it has spent as many tokens as our fit, or gets every label right. The same small
-  model reflects, with our constraints, in up to 256 tokens, on five proposals at a time. Its best prompt gets
+  model reflects, with our constraints, in up to 256 tokens. Its best prompt gets
   {SAMPLES} votes and our calibrator.
 - **uqlm** 0.6.7 has the starting prompt, `BlackBoxUQ` around an answer at temperature 0, and its Platt
   calibrator, which gets the labels too. The scorer is `exact_match`, or for free text `cosine_sim` if that
@@ -65,7 +65,8 @@ def _describe(name, contest, folder):
         f"{contest.training_rows} labels, {contest.calibration_rows} calibration rows and "
         f"{contest.test_rows} test rows, at temperature {contest.temperature}. Our fit of "
         f"{sampler['warmup']} + {sampler['steps']} steps a chain\ntook {ours['tokens']:,} tokens. "
-        f"GEPA took {theirs['tokens']:,}, for {len(finishes)} reflections, of which "
+        f"GEPA, with {contest.proposals} proposals at a time, took {theirs['tokens']:,},\n"
+        f"for {len(finishes)} reflections, of which "
         f"{finishes.count(False)} were cut off.\nIt kept {len(scores) - 1} new prompts, and its score on the "
         f"labels went from {scores[0]:.2f} to {max(scores):.2f}.\n"
     )

@@ -15,8 +15,6 @@ from benchmarks.peers.contests import ANSWER_TOKENS, CONTESTS
 from benchmarks.tasks import as_example
 from textual_bayes.ensemble.grading import grade
 
-PROPOSALS_AT_ONCE = 5
-"""Decoding one sequence at a time wastes most of a CPU."""
 REFLECTION_TOKENS = 256
 
 
@@ -83,7 +81,7 @@ def main(name, data, url, folder, budget):
         adapter=Adapter(contest, Model(client, answering=True, temperature=0, max_tokens=ANSWER_TOKENS)),
         reflection_lm=reflector,
         reflection_prompt_template=f"{template}\n\nThey must meet these requirements: {constraints}",
-        sampling_strategy=IndependentSampling(PROPOSALS_AT_ONCE),
+        sampling_strategy=IndependentSampling(contest.proposals),
         stop_callbacks=is_done,
     )
     fit = {

@@ -2,7 +2,8 @@
 
     python -m benchmarks.tuning FOLDER
 
-FOLDER is as for `benchmarks.confidence`. Run it again after an interruption and it goes on where it stopped.
+FOLDER is as for `benchmarks.confidence`, with xquad_en/ too. Run it again after an interruption and it goes
+on where it stopped.
 """
 
 from pathlib import Path

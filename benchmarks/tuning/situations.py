@@ -75,7 +75,9 @@ def _poll(random, logprobs, temperature):
 
 def _answers_drawn(votes):
     ballots, ends = [{str(vote): 1.0} for vote in votes], [wave.stop for wave in RULE.waves()]
-    return next((end for end in ends if is_clear(ballots[:end], len(votes) - end)), len(votes))
+    return next(
+        (end for end in ends if end < len(votes) and is_clear(ballots[:end], len(votes) - end)), len(votes)
+    )
 
 
 def mark(shares, labels, calibrating):
