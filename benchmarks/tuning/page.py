@@ -40,9 +40,9 @@ SITUATIONS = """\
 ## An ensemble or one prompt
 
 From the same pools. The ensemble is ten posterior draws. Its rival is the pool's likeliest prompt, with ten
-votes, or one call where the model gives probabilities. Both stop early. Unless a row says otherwise, 24 labels
-choose the prompts, and the model votes at temperature 0.3. Up to a third of the rows calibrate each, and as
-many test it. Each pair is the ensemble's figure and then the rival's. The splits share their rows,
+votes, or one call where the model gives probabilities. Both stop early. Unless a row says otherwise, 24
+labels choose the prompts, and the model votes at temperature 0.3. Up to a third of the rows calibrate each,
+and as many test it. Each pair is the ensemble's figure and then the rival's. The splits share their rows,
 so "better in" is no test of significance.
 """
 

@@ -5,7 +5,7 @@ from textual_bayes.errors import TextualBayesError
 
 
 def doctor(as_json: flags.Json = False) -> None:
-    """Check the database, broker, workers, surrogate and providers. It migrates and spends nothing."""
+    """Check the database, broker, workers, surrogate and providers. It spends nothing."""
     from textual_bayes.checkup import check_everything
     from textual_bayes.cli import display
     from textual_bayes.settings import load_settings

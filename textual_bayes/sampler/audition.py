@@ -1,4 +1,4 @@
-"""Multiple-try Metropolis (Liu, Liang and Wong, 2000): draws compete on a few rows, and one goes on."""
+"""Multiple-try Metropolis: several draws compete on a few rows, and one goes on."""
 
 import math
 from collections.abc import Sequence
