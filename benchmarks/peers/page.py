@@ -48,27 +48,41 @@ the error rate, in hindsight. Tokens are those that the model processed, without
 def write_page(runs, page):
     parts = [INTRODUCTION]
     for name, contest in CONTESTS.items():
-        marks = {method: load(runs / name / f"{method}.json") for method in METHODS.keys() - {"recalibrated"}}
+        paths = {method: runs / name / f"{method}.json" for method in METHODS}
+        marks = {method: load(path) for method, path in paths.items() if path.exists()}
         curve = fit_curve(*np.array(marks["uqlm-10"]["calibration"], dtype=float))
         marks["recalibrated"] = marks["uqlm-10"] | {"confidence": list(map(curve, marks["uqlm-10"]["score"]))}
-        rows = [[label, *_figures(contest, marks[key], marks["posterior"])] for key, label in METHODS.items()]
+        rows = [
+            [label, *_figures(contest, marks[method], marks["posterior"])]
+            for method, label in METHODS.items()
+            if method in marks
+        ]
         headers = ["Method", "Accuracy", "Brier", "Gap", "AUC", f"Answered at {contest.error:.0%}", "Calls"]
         parts += [_describe(name, contest, runs / name), table(headers, rows)]
     page.write_text("\n".join(parts), encoding="utf-8")
 
 
 def _describe(name, contest, folder):
-    ours, theirs = load(folder / "fit.json"), load(folder / "gepa-fit.json")
-    sampler, scores, finishes = ours["job"]["config"]["sampler"], theirs["scores"], theirs["finishes"]
+    ours = load(folder / "fit.json")
+    sampler = ours["job"]["config"]["sampler"]
     return (
         f"## {name}\n\n"
         f"{contest.training_rows} labels, {contest.calibration_rows} calibration rows and "
         f"{contest.test_rows} test rows, at temperature {contest.temperature}. Our fit of "
         f"{sampler['warmup']} + {sampler['steps']} steps a chain\ntook {ours['tokens']:,} tokens. "
-        f"GEPA, with {contest.proposals} proposals at a time, took {theirs['tokens']:,},\n"
-        f"for {len(finishes)} reflections, of which "
-        f"{finishes.count(False)} were cut off.\nIt kept {len(scores) - 1} new prompts, and its score on the "
-        f"labels went from {scores[0]:.2f} to {max(scores):.2f}.\n"
+        f"{_describe_gepa(contest, folder / 'gepa-fit.json')}\n"
+    )
+
+
+def _describe_gepa(contest, path):
+    if not path.exists():
+        return "GEPA's run is unfinished, so it has no row."
+    fit = load(path)
+    scores, finishes = fit["scores"], fit["finishes"]
+    return (
+        f"GEPA, with {contest.proposals} proposals at a time, took {fit['tokens']:,}, for {len(finishes)} "
+        f"reflections,\nof which {finishes.count(False)} were cut off. It kept {len(scores) - 1} new "
+        f"prompts, and its score on the labels went from {scores[0]:.2f} to {max(scores):.2f}."
     )
 
 

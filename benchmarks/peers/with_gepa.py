@@ -12,6 +12,7 @@ from gepa.strategies.proposal_sampling import IndependentSampling
 from openai import OpenAI
 
 from benchmarks.peers.contests import ANSWER_TOKENS, CONTESTS
+from benchmarks.running import append_line, read_lines
 from benchmarks.tasks import as_example
 from textual_bayes.ensemble.grading import grade
 
@@ -64,13 +65,22 @@ def _together(work, items):
 def main(name, data, url, folder, budget):
     contest, client = CONTESTS[name], OpenAI(base_url=url, api_key="none", timeout=3600)
 
-    def tokens():
-        return client.get("/tokens", cast_to=object)
+    state_folder, reflector = (
+        Path(folder) / "gepa",
+        Model(client, answering=False, max_tokens=REFLECTION_TOKENS),
+    )
+    # GEPA resumes from its own state, and this is what that state has cost.
+    ledger = state_folder / "spent.jsonl"
+    *_, before = {"tokens": 0, "finishes": []}, *read_lines(ledger)
+
+    def spent():
+        tokens = client.get("/tokens", cast_to=object)
+        return {"tokens": before["tokens"] + tokens, "finishes": before["finishes"] + reflector.finishes}
 
     def is_done(state):
-        return tokens() - start >= int(budget) or max(state.program_full_scores_val_set) == 1
+        append_line(ledger, so_far := spent())
+        return so_far["tokens"] >= int(budget) or max(state.program_full_scores_val_set) == 1
 
-    start, reflector = tokens(), Model(client, answering=False, max_tokens=REFLECTION_TOKENS)
     template, constraints = (
         InstructionProposalSignature.default_prompt_template,
         contest.task.job["constraints"],
@@ -83,13 +93,9 @@ def main(name, data, url, folder, budget):
         reflection_prompt_template=f"{template}\n\nThey must meet these requirements: {constraints}",
         sampling_strategy=IndependentSampling(contest.proposals),
         stop_callbacks=is_done,
+        run_dir=str(state_folder),
     )
-    fit = {
-        "prompt": result.best_candidate["system"],
-        "tokens": tokens() - start,
-        "scores": result.val_aggregate_scores,
-        "finishes": reflector.finishes,
-    }
+    fit = {"prompt": result.best_candidate["system"], "scores": result.val_aggregate_scores, **spent()}
     (Path(folder) / "gepa-fit.json").write_text(json.dumps(fit), encoding="utf-8")
 
 
