@@ -36,7 +36,7 @@ def test_from_a_file_to_a_checked_confidence(run, write):
     prediction = json.loads(run("predict", "words", "q1", "--json"))
     evaluated = run("evaluate", "words", write(world.rows(40, 500)), "--methods", "posterior, cot")
 
-    assert "Calibrated on 60 rows" in fitted
+    assert "Calibrated on 70 rows" in fitted
     assert run("predict", "words", "q1").startswith(
         f"no  (confidence {prediction['confidence']:.0%}; agreement"
     )

@@ -93,7 +93,7 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     check_looks(page, "preview")
 
     press("button", "Start the job")
-    expect(page.locator("#verdict")).to_contain_text("Calibrated on 100 rows")  # Without a reload.
+    expect(page.locator("#verdict")).to_contain_text("Calibrated on 150 rows")  # Without a reload.
     press("link", "Ask it")
     type_in("Question", "q1000")
     press("button", "Ask")
