@@ -66,7 +66,7 @@ def test_chains_that_reject_everything_are_stuck_not_perfect(second):
 def test_chains_on_different_plateaus_have_not_converged():
     diagnostics = diagnose_chains(independent(0), independent(1), plateaus=[-5, -25])
 
-    assert (diagnostics.verdict, diagnostics.r_hat["log_likelihood"]) == ("unconverged", None)
+    assert (diagnostics.verdict, diagnostics.r_hat["log_likelihood"]) == ("unconverged", 100)
 
 
 def test_a_likelihood_that_tells_no_prompts_apart_is_named():

@@ -28,10 +28,10 @@ def audition(key: Key, target: Target, state: State, name: str) -> Proposal | In
     if not candidates:
         return next(draw for draw in draws if isinstance(draw, Invalid))
     rows = target.pick_rows(key.fold("rows"), trial_rows(len(state.fit.rows)))
+    kept = target.outputs_before(name, state.fit)
 
     def trial(label: int | str, prompt: Prompt) -> dict[int, float]:
-        prompts, kept = state.texts | {name: prompt.text}, target.outputs_before(name, state.fit)
-        return target.fit(key.fold("trial", label), prompts, rows, kept=kept).rows
+        return target.fit(key.fold("trial", label), state.texts | {name: prompt.text}, rows, kept=kept).rows
 
     trials = [trial(index, prompt) for index, prompt in enumerate(candidates)]
     # A random score that the state holds was selected by earlier steps, so it cannot stand for a fresh one.

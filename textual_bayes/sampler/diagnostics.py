@@ -17,6 +17,8 @@ from textual_bayes.sampler.state import Outcome
 
 FEWEST_STEPS = 8
 MOST_R_HAT = 1.1
+R_HAT_CAP = 100.0
+"""Chains that each stay on a value of their own have an infinite one, which JSON cannot hold."""
 ESS_A_CHAIN = 10
 FEWEST_PROMPTS = 3
 LOWEST_ACCEPTANCE = 0.05
@@ -54,7 +56,6 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
         summary = f"{summary} {_FLAT}"
     if history.quoted_rows:
         checks.append(_check_quotes(sorted(history.quoted_rows)))
-    r_hat = {name: None if value == math.inf else value for name, value in r_hat.items()}  # For JSON.
     return Diagnostics(
         verdict,
         summary,
@@ -73,13 +74,16 @@ def _mixing(chains: Sequence[Sequence[float]], visits: int) -> tuple[float | Non
     # ArviZ gives a constant trace a perfect ESS.
     if draws.shape[1] < FEWEST_STEPS or not np.ptp(draws):
         return None, None
-    if not np.ptp(draws, axis=1).any():  # Each chain is on a plateau of its own.
-        return math.inf, None
+    if not np.ptp(draws, axis=1).any():
+        return R_HAT_CAP, None
     # R-hat needs two chains, so a lone one is compared with itself, half against half.
     compared = draws if len(draws) > 1 else draws[0, draws.shape[1] % 2 :].reshape(2, -1)
     with np.errstate(all="ignore"):
         r_hat, ess = float(array_stats.rhat(compared)), float(array_stats.ess(draws))
-    return None if math.isnan(r_hat) else r_hat, min(ess, visits) if math.isfinite(ess) else None
+    return (
+        None if math.isnan(r_hat) else min(r_hat, R_HAT_CAP),
+        min(ess, visits) if math.isfinite(ess) else None,
+    )
 
 
 def _acceptance(outcomes: Counter[Outcome]) -> Acceptance:

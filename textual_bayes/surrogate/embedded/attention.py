@@ -1,4 +1,4 @@
-"""Attention that copies no key for the heads that share it, and skips what a packed pass's mask hides."""
+"""Attention in which heads share one copy of their key, and that skips what a packed pass's mask hides."""
 
 from functools import lru_cache
 from typing import Any

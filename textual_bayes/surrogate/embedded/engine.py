@@ -36,7 +36,7 @@ class EmbeddedEngine:
         self._vocabulary = model.get_input_embeddings().num_embeddings
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._info = SurrogateInfo(name, context or UNSTATED_CONTEXT, _fingerprint(model, self._tokenizer))
-        swap_layers(model)  # After the fingerprint, which reads them.
+        swap_layers(model)  # After the fingerprint, which reads the weights.
         self._batcher = Batcher(choose_forward(model))
 
     def info(self) -> SurrogateInfo:
