@@ -167,6 +167,14 @@ def test_copies_of_one_question_are_one_piece_of_evidence(service, job):
         service.client.recalibrate(job.id, world.rows(1, 500) * 40)
 
 
+@pytest.mark.parametrize(("questions", "trained", "held_out"), [(30, 60, 0), (40, 40, 20)])
+def test_the_default_split_counts_questions_and_not_their_copies(service, questions, trained, held_out):
+    job = service.run(world.job() | {"examples": world.rows(questions) * 2})
+
+    rows = service.backend.storage.jobs.examples
+    assert (len(rows(job.id)), len(rows(job.id, held_out=True))) == (trained, held_out)
+
+
 def test_a_job_whose_calibration_is_refused_does_not_take_the_name(service, job):
     service.backend.models.scripted_chat = Says(ModelRefused("no such model"))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from textual_bayes.ensemble.normalise import as_number
-from textual_bayes.runtime.rows import fewest_rows
+from textual_bayes.runtime.rows import count_questions, fewest_rows
 from textual_bayes.schemas.options import Weights
 from textual_bayes.schemas.requests import JobConfig, JobSpec
 from textual_bayes.task import AnswerType
@@ -39,7 +39,7 @@ def with_defaults(spec: JobSpec) -> JobConfig:
     if spec.is_long:
         fields["voting"] = LONG_VOTING | spec.voting.model_dump(include={"samples"}, exclude_unset=True)
     if spec.objective != "prior" and spec.calibration.fraction is None:
-        rows = len(spec.examples)
+        rows = count_questions(spec.examples)
         held_out = min(max(rows / 2, rows - CHAIN_ROWS), MOST_HELD_OUT)
         fraction = held_out / rows if rows >= 2 * fewest_rows(spec) else 0
         fields["calibration"] = spec.calibration.model_copy(update={"fraction": fraction})

@@ -8,6 +8,7 @@ from textual_bayes.ensemble.normalise import normalise
 from textual_bayes.factuality.calibrating import claims_shortfall
 from textual_bayes.factuality.conformal import answers_needed
 from textual_bayes.keys import Key
+from textual_bayes.schemas.examples import QuestionSpec
 from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import StoredJob
@@ -34,12 +35,10 @@ def split(config: JobConfig, examples: Sequence[Example]) -> tuple[list[Example]
     copies: defaultdict[str, list[Example]] = defaultdict(list)
     for example in examples:
         copies[_question(example)].append(example)
-    held_out: set[int] = set()
     # The chains keep at least one question.
-    for rows in Key((config.sampler.seed, "split")).random().sample(list(copies.values()), len(copies) - 1):
-        if len(held_out) >= round(config.calibration.fraction * len(examples)):
-            break
-        held_out.update(example.row for example in rows)
+    spare = Key((config.sampler.seed, "split")).random().sample(list(copies.values()), len(copies) - 1)
+    chosen = spare[: round(config.calibration.fraction * len(copies))]
+    held_out = {example.row for rows in chosen for example in rows}
     training = [example for example in examples if example.row not in held_out]
     return training, unseen(examples, training)
 
@@ -54,6 +53,10 @@ def unseen(rows: Sequence[Example], seen: Sequence[Example]) -> list[Example]:
     return fresh
 
 
+def count_questions(rows: Sequence[QuestionSpec]) -> int:
+    return len(set(map(_question, rows)))
+
+
 def count_seen(rows: Sequence[Example], seen: Sequence[Example]) -> int:
     known = set(map(_question, seen))
     return sum(_question(example) in known for example in rows)
@@ -65,5 +68,5 @@ def current_rows(job: StoredJob, storage: Storage) -> list[Example]:
     return later or storage.jobs.examples(job.id, held_out=True)
 
 
-def _question(example: Example) -> str:
+def _question(example: Example | QuestionSpec) -> str:
     return normalise(example.question.text)
