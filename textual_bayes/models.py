@@ -27,7 +27,7 @@ class Models:
 
     def __init__(self, settings: Settings, book: Book | None = None) -> None:
         self._settings = settings
-        self.attempts = settings.retry_attempts
+        self.attempts, self.backoff = settings.retry_attempts, settings.retry_seconds
         self._transport = Transport()
         self.directory = Directory(settings, self._transport, book)
         self._surrogate: Surrogate | None = None
@@ -92,7 +92,12 @@ class Models:
         self._owned.close()
 
     def _open(self, label: str, url: HttpUrl, key: SecretStr | None) -> Endpoint:
-        attempts, backoff = self._settings.retry_attempts, self._settings.retry_seconds
         return Endpoint(
-            label, str(url), self._transport, reveal(key), SURROGATE_TIMEOUT_SECONDS, attempts, backoff
+            label,
+            str(url),
+            self._transport,
+            reveal(key),
+            SURROGATE_TIMEOUT_SECONDS,
+            self.attempts,
+            self.backoff,
         )

@@ -29,6 +29,11 @@ class Contest:
         choices = tuple(self.task.job.get("choices", ()))
         return core.Task("choice" if choices else "text", choices)
 
+    @property
+    def likelihoods(self):
+        """They differ only where there are choices."""
+        return ("direct", "verbatim") if self.asking.choices else ("direct",)
+
     def training(self, data):
         return self.task.training(data, self.training_rows)
 

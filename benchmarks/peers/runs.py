@@ -53,12 +53,14 @@ def install_peers(runs):
 
 
 def run_contest(name, data, runs):
-    for part in (run_ours, run_uqlm, run_gepa, run_best):
+    for likelihood in CONTESTS[name].likelihoods:
+        run_ours(name, likelihood, data, runs)
+    for part in (run_uqlm, run_gepa, run_best):
         part(name, data, runs)
 
 
-def run_ours(name, data, runs):
-    contest, folder = CONTESTS[name], runs / name
+def run_ours(name, likelihood, data, runs):
+    contest, folder = CONTESTS[name], runs / name / likelihood
     if (folder / "posterior.json").exists():
         return
     with (
@@ -71,7 +73,8 @@ def run_ours(name, data, runs):
             for old in client.jobs():
                 client.delete(old)
             models = {"answer": _model(contest), "critic": "local"}
-            body = contest.task.job | {"models": models, "sampler": contest.sampler}
+            sampler = contest.sampler | {"likelihood": likelihood}
+            body = contest.task.job | {"models": models, "sampler": sampler}
             job = finish(
                 client, client.fit(**body, examples=contest.training(data), calibration={"fraction": 0})
             )
@@ -104,12 +107,13 @@ def run_uqlm(name, data, runs):
 
 def run_gepa(name, data, runs):
     if not (runs / name / "gepa-fit.json").exists():
-        _run_peer("gepa", name, data, runs, load(runs / name / "fit.json")["tokens"])
+        fits = [load(runs / name / likelihood / "fit.json") for likelihood in CONTESTS[name].likelihoods]
+        _run_peer("gepa", name, data, runs, max(fit["tokens"] for fit in fits))
     _vote(name, data, runs / name, "gepa", load(runs / name / "gepa-fit.json")["prompt"])
 
 
 def run_best(name, data, runs):
-    _vote(name, data, runs / name, "best", load(runs / name / "fit.json")["prompt"])
+    _vote(name, data, runs / name, "best", load(runs / name / "direct" / "fit.json")["prompt"])
 
 
 def load(path):

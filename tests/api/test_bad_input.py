@@ -47,6 +47,11 @@ def detail_of(response, status):
         ({"sampler": {"moves": {"mutate": 1}}}, "sampler.moves.mutate: Input should be 'rewrite'"),
         ({"sampler": {"moves": {"regrow": 0}}}, "sampler: moves needs a move with a weight above 0"),
         ({"sampler": {"steps": 2, "thin": 3}}, "leaves no sample"),
+        ({"calibration": {"alpha": 0.2}}, "alpha and required_fraction are for long answers"),
+        (
+            {"objective": "claims", "choices": None, "voting": {"early_stop": True}},
+            "voting.early_stop: a long answer",
+        ),
         ({"sampler": {"beta": float("nan")}}, "sampler.beta"),
         ({"sampler": {"chains": 257}}, "sampler.chains: Input should be less than or equal to 256"),
     ],

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from tests.support import world
@@ -92,6 +94,17 @@ def test_beta_is_lowered_for_a_noisy_likelihood(service, likelihood, lowered):
 
     assert job.status == "succeeded"
     assert 0.1 < job.beta < 0.6 if lowered else job.beta == 1
+
+
+def test_verbatim_does_not_normalise_over_the_choices(service):
+    direct, verbatim = (
+        {each.prompts["system"]: each.log_likelihood for each in service.client.samples(service.run(job).id)}
+        for job in (world.job(likelihood="direct"), world.job(likelihood="verbatim"))
+    )
+
+    gaps = [verbatim[prompt] - direct[prompt] for prompt in direct.keys() & verbatim.keys()]
+    assert gaps
+    assert gaps == pytest.approx([len(world.EXAMPLES) * math.log(1 / 3)] * len(gaps))
 
 
 def test_rows_set_aside_never_reach_a_chain_nor_do_their_duplicates(service):

@@ -29,6 +29,27 @@ def test_an_extended_job_is_the_longer_job_and_leaves_the_first_alone(service):
         client.extend(first.id, 1_000_000)
 
 
+@pytest.mark.parametrize(
+    ("fields", "moved"), [({}, False), ({"name": "words"}, False), ({"promote": True}, True)]
+)
+def test_extending_a_job_that_is_not_in_service_leaves_the_name_alone(service, fields, moved):
+    client = service.client
+    old, current = (service.run(world.job(steps=2) | {"name": "words"}) for _ in range(2))
+
+    extended = client.wait(client.extend(old, 1, **fields))
+
+    assert client.job("words").id == (extended if moved else current).id
+
+
+def test_an_import_is_recalibrated_without_its_critic(service):
+    document = service.client.export_posterior(service.run(world.job(steps=2)))
+    document["config"]["models"]["critic"] = {"name": "elsewhere/critic"}
+
+    job = service.client.import_posterior(document)
+
+    assert service.client.wait(service.client.recalibrate(job, world.rows(40, 500))).current
+
+
 def test_an_imported_posterior_is_the_exported_one(service):
     client = service.client
     job = service.run(world.job(thin=3, moves={"hosted": 1, "regrow": 1}) | {"name": "words"})

@@ -7,6 +7,7 @@ from tests.support import world
 from tests.support.core import Says, Spy
 from textual_bayes.chat import Completion
 from textual_bayes.errors import Conflict, InvalidInput, ModelRefused, ModelUnavailable, NotFound
+from textual_bayes.providers.faults import Rejected
 
 
 @pytest.fixture
@@ -78,9 +79,17 @@ def test_failed_calls_are_reported_and_are_not_votes(service, job):
     assert ask(service, "Answer: yes", *[ModelUnavailable("timed out")] * 9).abstain
 
 
-@pytest.mark.parametrize("error", [ModelUnavailable("cannot reach it"), ModelRefused("no credit")])
-def test_when_every_call_fails_the_cause_is_the_error(service, job, error):
-    with pytest.raises(type(error), match=str(error)):
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (ModelUnavailable("cannot reach it"), ModelUnavailable),
+        (Rejected("no credit", 400), ModelRefused),
+        (Rejected("no such model", 404), ModelRefused),
+        (Rejected("maximum context length", 400), InvalidInput),
+    ],
+)
+def test_when_every_call_fails_the_cause_is_the_error(service, job, error, raised):
+    with pytest.raises(raised, match=str(error)):
         ask(service, error)
 
 

@@ -47,6 +47,12 @@ def test_an_estimate_warns_of_a_small_budget_and_does_not_guess_a_price(service)
     assert (local.calls, local.usd, local.warnings) == (0, 0, [])
 
 
+def test_an_estimate_warns_of_chains_that_would_not_vote(service):
+    [warning] = service.client.estimate(**world.job(chains=12)).warnings
+
+    assert warning.startswith("only 10 of the 12 chains will vote")
+
+
 def dollars(*jobs):
     return sum(used.usd for job in jobs for used in job.usage.values())
 
@@ -73,6 +79,15 @@ def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp
             caps, "datetime", type("Tomorrow", (), {"now": lambda zone: datetime(2999, 1, 1, tzinfo=UTC)})
         )
         assert team.predict(ready.id, "q0", samples=10).samples.used == 10
+
+
+@pytest.mark.parametrize("keys", [{}, {"team": {"key": "secret"}}], ids=["no keys", "a named key"])
+def test_the_daily_cap_covers_callers_with_none_of_their_own(tmp_path, keys):
+    with scripted_service(tmp_path, prices=PRICES, keys=keys, daily_usd=0.3) as service:
+        job = service.run(LONG)
+
+    assert (job.status, "today's cap of the key" in job.error) == ("budget_exhausted", True)
+    assert 0 < dollars(job) <= 0.3
 
 
 def test_a_providers_daily_cap_holds_whoever_calls(tmp_path):

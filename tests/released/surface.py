@@ -4,6 +4,7 @@ To add to the released list: python -m tests.released.surface > tests/released/s
 """
 
 import inspect
+from functools import cached_property
 from unittest.mock import MagicMock
 
 import typer
@@ -12,12 +13,20 @@ import textual_bayes
 from textual_bayes import errors, factuality
 from textual_bayes.api.app import create_app
 from textual_bayes.cli import app
-from textual_bayes.settings import Settings
+from textual_bayes.settings import NamedKey, Settings
+from textual_bayes.settings.providers import Price, Provider
+from textual_bayes.surrogate import service
 
 
 def surface():
-    commands, settings = _commands(typer.main.get_command(app)), ("settings", list(Settings.model_fields))
-    return dict([*_python(), *commands, *_routes(), settings])
+    commands = _commands(typer.main.get_command(app))
+    settings = [
+        (f"setting {kind.__name__}", list(kind.model_fields))
+        for kind in (Settings, NamedKey, Provider, Price)
+    ]
+    api = _routes(create_app(MagicMock(settings=Settings())))
+    surrogate = [(f"surrogate {name}", each) for name, each in _routes(service.create_app(MagicMock()))]
+    return dict([*_python(), *commands, *api, *surrogate, *settings])
 
 
 def _python():
@@ -27,6 +36,8 @@ def _python():
         for name, member in members:
             if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
                 yield f"{each.__name__}.{name}".removesuffix(".__init__") + "()", list(_arguments(member))
+            elif isinstance(member, property | cached_property) and not name.startswith("_"):
+                yield f"{each.__name__}.{name}", []
     for name, kind in inspect.getmembers(errors, inspect.isclass):
         if issubclass(kind, errors.TextualBayesError):
             yield f"errors.{name}", [base.__name__ for base in kind.__mro__[1:-2]]
@@ -45,13 +56,22 @@ def _commands(command, path="textual-bayes"):
         yield from _commands(inner, f"{path} {name}")
 
 
-def _routes():
-    document = create_app(MagicMock(settings=Settings())).openapi()
+def _routes(server):
+    document = server.openapi()
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             yield f"{method.upper()} {path}", [each["name"] for each in operation.get("parameters", ())]
     for name, schema in document["components"]["schemas"].items():
-        yield f"body {name.partition('-')[0]}", list(schema.get("properties", ()))
+        yield f"body {name.partition('-')[0]}", list(_fields(schema))
+
+
+def _fields(schema):
+    """With the values of each that has a fixed set."""
+    for name, field in schema.get("properties", {}).items():
+        yield name
+        for kind in field.get("anyOf", [field]):
+            listed = kind.get("items") or kind.get("propertyNames") or kind
+            yield from (f"{name}={value}" for value in listed.get("enum", ()))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from sqlalchemy import MetaData, null
 from tests.released.surface import surface
 from tests.support import world
 from tests.support.service import scripted_service
+from textual_bayes.ensemble.stopping import Rule, is_clear
+from textual_bayes.ensemble.voting import spread
 from textual_bayes.migrations import upgrade
 from textual_bayes.sampler import templates
 from textual_bayes.storage.database import Database
@@ -84,3 +87,14 @@ def test_the_words_that_stored_jobs_depend_on():
     ]
     assert (templates.PROMPT_PREFILL, answer_prefill("R")) == ('Instruction: "', "R\nAnswer:")
     assert Question("I", "C").text == "C\n\nI"
+
+
+def test_the_voting_that_stored_calibrations_depend_on():
+    """Who votes, and when the vote ends, decide what an agreement means."""
+
+    def least_clear(second):
+        return next(first for first in count(1) if is_clear([{"a": 1}] * first + [{"b": 1}] * second, 100))
+
+    assert [wave.stop for wave in Rule(30).waves()] == [4, 7, 10, 15, 22, 30]
+    assert [least_clear(second) for second in range(4)] == [4, 6, 8, 9]
+    assert spread(7, chains=3, per_chain=20) == [(0, 19), (1, 19), (2, 19), (0, 13), (1, 9), (2, 9), (0, 6)]

@@ -45,6 +45,14 @@ def test_direct_is_normalised_over_the_choices():
     assert max(scores) <= 0
 
 
+def test_verbatim_charges_a_prompt_for_replies_that_are_no_choice():
+    likelihood = Direct(Task("choice", ("x", "y")), Table(x=0.1, y=0.3), normalise=False)
+
+    scores = likelihood(Key(), PROMPTS, [example("x"), example("x", "y")])
+
+    assert scores == pytest.approx([math.log(0.1), math.log(0.4)])
+
+
 @pytest.mark.parametrize(("choices", "stop"), [(("good", "bad"), None), (("good", "good enough"), "turn")])
 def test_choices_are_ended_only_when_one_begins_another(choices, stop):
     surrogate = Table(good=0.2, bad=0.1, good_enough=0.1)
@@ -70,7 +78,7 @@ def test_reasoned_keeps_the_reasoning_and_swaps_the_right_answer_in():
     surrogate, task = Table(Paris=0.2), Task()
     system = ChatSystem(task, Says(Completion("It is in France.\n**Answer:** Lyon")))
 
-    assert Reasoned(task, surrogate, system)(Key(), PROMPTS, [example("Paris")]) == [math.log(0.2)]
+    assert Reasoned(Direct(task, surrogate), system)(Key(), PROMPTS, [example("Paris")]) == [math.log(0.2)]
     assert surrogate.requests[0].prefill == "It is in France.\nAnswer:"
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 from textual_bayes.api.backend import Backend
 from textual_bayes.logs import add_to_log_context
 from textual_bayes.schemas.requests import ID
+from textual_bayes.settings import KEYLESS
 from textual_bayes.storage.records import Payer
 from textual_bayes.validation import Text
 
@@ -20,9 +21,9 @@ async def _backend(request: Request) -> Backend:
 CurrentBackend = Annotated[Backend, Depends(_backend)]
 
 
-async def _payer(request: Request, backend: CurrentBackend) -> Payer | None:
-    name = request.state.caller
-    return None if name is None else Payer(name, backend.settings.all_keys[name].daily_usd)
+async def _payer(request: Request, backend: CurrentBackend) -> Payer:
+    name = request.state.caller or KEYLESS
+    return Payer(name, backend.settings.daily_cap(name))
 
 
 def _logged(reference: str) -> str:
@@ -31,7 +32,7 @@ def _logged(reference: str) -> str:
     return reference
 
 
-CurrentPayer = Annotated[Payer | None, Depends(_payer)]
+CurrentPayer = Annotated[Payer, Depends(_payer)]
 Reference = Annotated[Text, AfterValidator(_logged), Path(description="A job's id or name")]
 JobId = Annotated[Text, AfterValidator(_logged), Path(description="A job's id")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

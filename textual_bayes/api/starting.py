@@ -23,7 +23,8 @@ def resume(
 ) -> V:
     config = store.get(id).config
     budget = request.budget if request and request.budget else config.budget
-    check_models(backend.models, config.model_copy(update={"budget": budget}), payer)
+    idle = "critic" if store.kind == "calibration" else ""
+    check_models(backend.models, config.model_copy(update={"budget": budget}), payer, without=idle)
     store.resume(id, budget, payer)
     view = store.describe(id)
     backend.broker.wake_job(id, again=True)

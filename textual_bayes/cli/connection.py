@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from textual_bayes.cli.discovery import find_server
 from textual_bayes.client import Client
-from textual_bayes.settings import NamedKey, Settings, load_settings, reveal
+from textual_bayes.settings import KEYLESS, NamedKey, Settings, load_settings, reveal
 
 if TYPE_CHECKING:
     from textual_bayes.api.backend import Backend
@@ -56,8 +56,8 @@ def private_server(settings: Settings) -> Iterator[Connection]:
 
     key = secrets.token_urlsafe()
     # The command pays as it would on a server, under the first key's name and cap.
-    name, cap = next(((name, each.daily_usd) for name, each in settings.all_keys.items()), ("command", None))
-    keys = {name: NamedKey(key=SecretStr(key), daily_usd=cap)}
+    name = next(iter(settings.all_keys), KEYLESS)
+    keys = {name: NamedKey(key=SecretStr(key), daily_usd=settings.daily_cap(name))}
     private = settings.model_copy(
         update={"keys": keys, "api_keys": [], "predict_keys": [], "broker_url": None}
     )

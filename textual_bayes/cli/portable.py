@@ -33,11 +33,11 @@ def export(
 
 def import_(
     file: Annotated[Path, typer.Argument(help="A file from `export`.")],
-    name: Annotated[str | None, typer.Option(help="A name in place of the one in the file.")] = None,
+    name: Annotated[str | None, typer.Option(help="A name to take, in place of the file's.")] = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Store an exported posterior as a succeeded job, which takes its name."""
+    """Store an exported posterior as a succeeded job."""
     from textual_bayes.cli import display
     from textual_bayes.cli.connection import connect
     from textual_bayes.files.documents import read_document
@@ -45,7 +45,8 @@ def import_(
     document = read_document(file)
     if not isinstance(document.get("config"), dict):
         raise InvalidInput(f"{file.name}: not a posterior that `export` wrote")
-    document["config"] |= flags.given(name=name)
+    if name is not None:
+        document["config"] |= {"name": name, "promote": True}
     with connect(url) as connection:
         job = connection.client.import_posterior(document)
     if as_json:

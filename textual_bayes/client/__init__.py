@@ -126,8 +126,11 @@ class Client:
         """Accuracy and calibration in service, from feedback."""
         return self._api.ask(LiveReport, "GET", f"{_path(job)}/live")
 
-    def split_claims(self, job: str | Job, input: str, answer: str) -> Split:
-        return self._api.ask(Split, "POST", "/claims/split", {"job": job, "input": input, "answer": answer})
+    def split_claims(
+        self, job: str | Job, input: str, answer: str, *, context: str | None = None, seed: int | None = None
+    ) -> Split:
+        body = {"job": job, "input": input, "answer": answer, "context": context, "seed": seed}
+        return self._api.ask(Split, "POST", "/claims/split", body)
 
     def score_claims(
         self, job: str | Job, input: str, **fields: Unpack[kinds.ScoreClaimsFields]
@@ -233,6 +236,8 @@ class Client:
     def promote(self, job: B) -> B: ...
     def promote(self, job: Any) -> Any:
         """Point a job's name at it, or make its job use a calibration."""
+        if isinstance(job, Evaluation):
+            raise errors.InvalidInput("only a job or a calibration can be promoted")
         return self._act("POST", job, "/promote")
 
     def delete(self, job: str | Background) -> None:

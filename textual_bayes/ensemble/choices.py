@@ -11,9 +11,9 @@ from textual_bayes.surrogate.interface import ScoreRequest, Stop, Surrogate
 
 
 def score_choices(
-    surrogate: Surrogate, choices: Sequence[str], openings: Sequence[tuple[Chat, str]]
+    surrogate: Surrogate, choices: Sequence[str], openings: Sequence[tuple[Chat, str]], normalise: bool = True
 ) -> list[dict[str, float] | ModelError]:
-    """For each (chat, prefill), the log-probability of each choice, normalised over the choices."""
+    """For each (chat, prefill), the log-probability of each choice."""
     # The end token costs a token a choice, and is only needed to tell "good" from "good enough".
     nested = any(longer.startswith(shorter) for shorter, longer in pairwise(sorted(choices)))
     stop: Stop | None = "turn" if nested else None
@@ -31,5 +31,6 @@ def score_choices(
         except ModelError as error:
             results.append(error)
         else:
-            results.append(dict(zip(choices, (raw - np.logaddexp.reduce(raw)).tolist(), strict=True)))
+            total = np.logaddexp.reduce(raw) if normalise else 0.0
+            results.append(dict(zip(choices, (raw - total).tolist(), strict=True)))
     return results

@@ -94,7 +94,7 @@ class Directory:
             concurrency=provider.concurrency or (PREDICTION_CALLS if urgent else JOB_CALLS),
             key_header=_KEY_HEADERS[provider.api],
             headers={"anthropic-version": VERSION} if provider.api == "anthropic" else {},
-            pacer=Pacer(name, self._book, *limits) if self._book and any(limits) else None,
+            pacer=Pacer(name, self._book, *limits, urgent) if self._book and any(limits) else None,
         )
 
 

@@ -27,6 +27,8 @@ from textual_bayes.text import shorten, storable
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
+LONGEST_BACKOFFS = 16
+"""A wait doubles until it is this many times the first."""
 LONGEST_WAIT_SECONDS = 60.0
 """A server that asks for a longer wait is treated as down, so that no worker sits idle."""
 
@@ -146,7 +148,8 @@ class Endpoint:
         error = state.outcome.exception() if state.outcome else None
         if isinstance(error, Busy) and error.retry_after is not None:
             return error.retry_after
-        return (wait_exponential(self.backoff, max=16 * self.backoff) + wait_random(0, self.backoff))(state)
+        doubling = wait_exponential(self.backoff, max=LONGEST_BACKOFFS * self.backoff)
+        return (doubling + wait_random(0, self.backoff))(state)
 
     def _is_worth_retrying(self, error: BaseException) -> bool:
         if isinstance(error, Busy):

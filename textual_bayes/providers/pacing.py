@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
 Book = Callable[[str, float], float]
 """Books some seconds on a named timeline that all processes share, and says how soon they start."""
@@ -17,8 +18,15 @@ class Pacer:
     book: Book
     requests_per_minute: float | None = None
     tokens_per_minute: float | None = None
+    urgent: bool = False
+    _queue: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def wait(self, tokens: int) -> None:
+        # Other calls book one at a time, so that an urgent one finds few turns taken.
+        async with nullcontext() if self.urgent else self._queue:
+            await self._take_turn(tokens)
+
+    async def _take_turn(self, tokens: int) -> None:
         limits = {"requests": (1, self.requests_per_minute), "tokens": (tokens, self.tokens_per_minute)}
         starts = [
             # The burst is paid for by a slightly longer minute.

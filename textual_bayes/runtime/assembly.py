@@ -152,11 +152,11 @@ class Assembly:
 
     def _likelihood(self, plan: Plan) -> Likelihood:
         options = self.config.sampler
-        if options.likelihood == "direct":
-            return Direct(self.task, self.surrogate(), _quoted_characters(plan))
-        if options.likelihood == "reasoned":
-            return Reasoned(self.task, self.surrogate(), self.system(), _quoted_characters(plan))
-        return Graded(self.task, self.system(), options.epsilon, self.grader())
+        if options.likelihood == "graded":
+            return Graded(self.task, self.system(), options.epsilon, self.grader())
+        normalise = options.likelihood != "verbatim"
+        direct = Direct(self.task, self.surrogate(), _quoted_characters(plan), normalise)
+        return Reasoned(direct, self.system()) if options.likelihood == "reasoned" else direct
 
     def _judge(self) -> Judge | None:
         model = self.config.models.judge
@@ -175,9 +175,8 @@ class Assembly:
             *daily_accounts("provider", model.provider, self.models.daily_cap(model)),
         ]
         chat, price = self.models.hosted(model, self.meter.pace.urgent), self.models.price(model)
-        return CappedChat(
-            chat, self.meter, role, model.hosted_output_tokens, price, accounts, self.models.attempts
-        )
+        retries = self.models.attempts, self.models.backoff
+        return CappedChat(chat, self.meter, role, model.hosted_output_tokens, price, accounts, *retries)
 
 
 def _quoted_characters(plan: Plan) -> int:

@@ -9,10 +9,11 @@ from textual_bayes.storage.records import Payer
 from textual_bayes.storage.spending import Account
 
 
-def check_models(models: Models, config: JobConfig, payer: Payer | None) -> None:
+def check_models(models: Models, config: JobConfig, payer: Payer | None, without: str = "") -> None:
     """Every model is known, and has a price if any cap is in dollars."""
     key_cap = "this key's daily cap" if payer and payer.daily_usd is not None else None
-    models.check(config.model_places(), "budget.max_usd" if config.budget.max_usd is not None else key_cap)
+    cap = "budget.max_usd" if config.budget.max_usd is not None else key_cap
+    models.check(config.model_places(without), cap)
 
 
 def job_account(job_id: str, budget: Budget) -> Account:

@@ -12,6 +12,7 @@ from textual_bayes.evaluation.report import Method
 from textual_bayes.evaluation.trials import Trial
 from textual_bayes.models import Models
 from textual_bayes.sampler import audition, tempering
+from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
 from textual_bayes.sampler.state import FEEDBACK_MOVES, MoveName
 from textual_bayes.sampler.templates import QUOTED_CHARACTERS
 from textual_bayes.schemas.options import VotingOptions
@@ -123,7 +124,7 @@ def _sampling_calls(config: JobConfig, rows: int, more_steps: int | None) -> Cou
         noise_runs = 2 * tempering.PROMPTS * min(tempering.ROWS_A_PROMPT, rows) if options.beta is None else 0
     trials = count("audition") * (audition.CANDIDATES + 1) * audition.trial_rows(batch)
     runs = options.chains * fits * batch + trials + noise_runs
-    return calls + _running_calls(config, runs, answering=options.likelihood != "direct")
+    return calls + _running_calls(config, runs, answering=options.likelihood in ANSWERING_LIKELIHOODS)
 
 
 def _most_steps(steps: int, weights: Mapping[MoveName, float], moves: Sequence[MoveName]) -> int:

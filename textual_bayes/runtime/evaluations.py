@@ -11,7 +11,7 @@ from textual_bayes.models import Models
 from textual_bayes.runtime import rows
 from textual_bayes.runtime.caps import check_models
 from textual_bayes.runtime.estimation import estimate_study
-from textual_bayes.runtime.recalibration import leak_warnings, study_config
+from textual_bayes.runtime.studies import leak_warnings, study_config
 from textual_bayes.runtime.submission import digest
 from textual_bayes.schemas.examples import to_examples
 from textual_bayes.schemas.options import VotingOptions

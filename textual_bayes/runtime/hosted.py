@@ -8,6 +8,7 @@ from itertools import islice
 
 from textual_bayes.chat import ChatModel, ChatRequest, Completion
 from textual_bayes.errors import BudgetExhausted, ConfigurationError, Interrupted, ModelError
+from textual_bayes.providers.endpoint import LONGEST_BACKOFFS
 from textual_bayes.providers.faults import Lost
 from textual_bayes.runtime.metering import Meter
 from textual_bayes.settings.providers import Price
@@ -34,6 +35,7 @@ class CappedChat:
     price: Price | None
     accounts: Sequence[Account]
     attempts: int
+    backoff: float
 
     def complete(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
         self.meter.last_role = self.role
@@ -45,6 +47,8 @@ class CappedChat:
             Counter[int](),
         )
         while waiting:
+            if lost := tries[waiting[0]]:
+                self._pause(self.backoff * min(2 ** (lost - 1), LONGEST_BACKOFFS))
             size = self._reserve([requests[index] for index in islice(waiting, self.meter.pace.wave)])
             wave = [waiting.popleft() for _ in range(size)]
             results |= zip(wave, self._call([requests[index] for index in wave]), strict=True)
@@ -77,10 +81,14 @@ class CappedChat:
                 # Calls in flight will give most of their reservations back.
                 elif not isinstance(error, RoomReserved) or time.monotonic() > deadline:
                     raise
-                elif pace.stopping.wait(_POLL_SECONDS):
-                    raise Interrupted("the process is shutting down") from None
+                else:
+                    self._pause(_POLL_SECONDS)
             else:
                 return size
+
+    def _pause(self, seconds: float) -> None:
+        if self.meter.pace.stopping.wait(seconds):
+            raise Interrupted("the process is shutting down")
 
     def _call(self, requests: Sequence[ChatRequest]) -> list[Completion | ModelError]:
         unspent = Usage()

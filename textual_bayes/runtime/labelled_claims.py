@@ -7,7 +7,7 @@ from textual_bayes.errors import InvalidInput
 from textual_bayes.factuality.calibrating import calibrate_claims
 from textual_bayes.runtime import rows
 from textual_bayes.runtime.claims import giving_long_answers
-from textual_bayes.runtime.recalibration import leak_warnings
+from textual_bayes.runtime.studies import leak_warnings
 from textual_bayes.schemas.claims import CalibrateClaimsRequest
 from textual_bayes.storage import Storage
 from textual_bayes.storage.records import StoredJob

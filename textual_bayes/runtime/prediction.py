@@ -15,13 +15,12 @@ from textual_bayes.ensemble.voting import Group
 from textual_bayes.errors import (
     Conflict,
     InvalidInput,
-    ModelError,
-    ModelRefused,
     TextualBayesError,
     public_class,
 )
 from textual_bayes.keys import Key
 from textual_bayes.metrics import count_prediction
+from textual_bayes.providers.faults import blames_input
 from textual_bayes.runtime.assembly import Assembly
 from textual_bayes.runtime.cautions import cautions
 from textual_bayes.runtime.verdicts import to_prediction
@@ -29,7 +28,6 @@ from textual_bayes.runtime.voters import Voters
 from textual_bayes.schemas.predictions import Asking, Failure, Prediction
 from textual_bayes.storage.database import DatabaseUnavailable
 from textual_bayes.storage.predictions import PredictionStore
-from textual_bayes.storage.records import StoredJob
 from textual_bayes.task import Question, Task
 from textual_bayes.text import shorten
 
@@ -93,7 +91,8 @@ class Predictor:
         runs = [Run(key.fold(index), prompts, question) for index, prompts in enumerate(self.ensemble)]
         poll = assembly.pollster().poll(key, question, runs, self.rule.early_stop)
         if not poll.replies:
-            raise _blame(poll.failures[0], self.job)
+            failure = poll.failures[0]
+            raise InvalidInput(f"input: {failure}") if blames_input(failure) else failure
         return assembly, poll
 
     def _describe(self, assembly: Assembly, poll: Poll, group: Group | None = None) -> Prediction:
@@ -118,12 +117,3 @@ def _read_given(answer: str, task: Task) -> str:
     listed = f"one of the choices ({shorten(', '.join(task.choices), 200)})"
     wanted = {"choice": listed, "number": "a number"}.get(task.answer_type, "an answer")
     raise InvalidInput(f"answer: {shorten(answer, 80)!r} is not {wanted}")
-
-
-def _blame(failure: ModelError, job: StoredJob) -> Exception:
-    # The local model has no key or credit to refuse, so it is the input that it turns down.
-    if all(
-        model.is_local for role, model in job.config.roles.items() if role not in ("critic", "judge")
-    ) and isinstance(failure, ModelRefused):
-        return InvalidInput(f"input: {failure}")
-    return failure

@@ -1,22 +1,18 @@
 """From a request for a new calibration to the study that is stored."""
 
-from typing import Any
-
 from textual_bayes.errors import InvalidInput
 from textual_bayes.evaluation.trials import Trial
 from textual_bayes.models import Models
 from textual_bayes.runtime import rows
 from textual_bayes.runtime.caps import check_models
 from textual_bayes.runtime.estimation import estimate_study
+from textual_bayes.runtime.studies import leak_warnings, study_config
 from textual_bayes.schemas.examples import MOST_EXAMPLES, to_examples
-from textual_bayes.schemas.options import Budget
-from textual_bayes.schemas.requests import JobConfig
 from textual_bayes.schemas.studies import RecalibrateRequest
 from textual_bayes.storage import Storage
 from textual_bayes.storage.drafts import Draft
 from textual_bayes.storage.records import Payer, StoredJob
 from textual_bayes.task import Example
-from textual_bayes.validation import parse
 
 _SELECTED = (
     "feedback calibrates truly only if it comes for a random share of all predictions, abstentions included"
@@ -35,7 +31,7 @@ def draft_recalibration(
     config = study_config(job, request.budget, target, promote=request.promote)
     if lacking := rows.lacking(config, len(usable)):
         raise InvalidInput("; ".join([lacking, *warnings]))
-    check_models(models, config, payer)
+    check_models(models, config, payer, without="critic")
     return Draft(
         config,
         usable,
@@ -48,27 +44,6 @@ def draft_recalibration(
         plan=job.plan,
         warnings=[*warnings, _SELECTED] if request.feedback else warnings,
     )
-
-
-def study_config(job: StoredJob, budget: Budget, target: dict[str, Any], **changes: Any) -> JobConfig:
-    """`target` changes the calibration options that are in force."""
-    calibration = job.calibration_options.model_dump() | target
-    return parse(
-        JobConfig, dict(job.config) | {"name": None, "budget": budget, "calibration": calibration, **changes}
-    )
-
-
-def leak_warnings(job: StoredJob, storage: Storage, left_out: int) -> list[str]:
-    warnings = (
-        [f"left out {left_out:,} calibration rows that repeat another, or that the chains saw"]
-        if left_out
-        else []
-    )
-    if job.config.objective != "prior" and storage.jobs.is_imported(job.id):
-        warnings.append(
-            "the job was imported without its examples: make sure that these rows were not among them"
-        )
-    return warnings
 
 
 def _new_rows(job: StoredJob, request: RecalibrateRequest, storage: Storage) -> list[Example]:

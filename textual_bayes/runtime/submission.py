@@ -44,8 +44,10 @@ def draft_extension(
     fields = parent.config.model_dump() | request.model_dump(exclude={"steps"}, exclude_none=True)
     fields["budget"] = request.budget or parent.config.budget
     fields["calibration"] = parent.calibration_options
-    if parent.has_users_labels and "promote" not in request.model_fields_set:
-        fields["promote"] = False
+    if request.promote is None:
+        # Extending a candidate, or a job that was rolled back, must not put it in service.
+        is_free = request.name not in (None, parent.config.name) or storage.jobs.holds_name(parent.id)
+        fields["promote"] = is_free and not parent.has_users_labels
     fields["sampler"]["steps"] += request.steps
     config = parse(JobConfig, fields)
     check_models(models, config, payer)
@@ -87,6 +89,10 @@ def _draft(
         *warnings,
         *(f"the stage {name!r} is paid for, but no answer depends on it" for name in idle),
     ]
+    if config.sampler.chains > config.draws:
+        cost.warnings.append(
+            f"only {config.draws} of the {config.sampler.chains} chains will vote: raise voting.samples"
+        )
     return Draft(
         config,
         [*training, *held_out],

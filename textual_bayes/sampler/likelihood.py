@@ -20,7 +20,9 @@ from textual_bayes.text import shorten
 
 T = TypeVar("T")
 
-LikelihoodName = Literal["direct", "reasoned", "graded"]
+LikelihoodName = Literal["direct", "verbatim", "reasoned", "graded"]
+ANSWERING_LIKELIHOODS = ("reasoned", "graded")
+"""Those that run the answering model, and so are random."""
 
 Grader = Callable[[Key, Sequence[Reply], Sequence[Example]], list[float]]
 """How good each reply is, from 0 to 1."""
@@ -43,28 +45,42 @@ class Direct:
     task: Task
     surrogate: Surrogate
     characters: int = QUOTED_CHARACTERS
+    normalise: bool = True
+    """Over the choices. Without it, a prompt also pays for replies that are none of them."""
     random: ClassVar[bool] = False
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
-        return _score_targets(
-            self.task, self.surrogate, prompts, examples, [""] * len(examples), self.characters
-        )
+        return self.after([""] * len(examples), prompts, examples)
+
+    def after(self, reasonings: Sequence[str], prompts: Prompts, examples: Sequence[Example]) -> list[float]:
+        openings = [
+            (
+                self.task.chat(prompts, _abridged(example.question, self.characters)),
+                answer_prefill(shorten(reasoning, self.characters)),
+            )
+            for example, reasoning in zip(examples, reasonings, strict=True)
+        ]
+        if self.task.choices:
+            results = score_choices(self.surrogate, self.task.choices, openings, self.normalise)
+        else:
+            results = _score_texts(self.surrogate, examples, openings)
+        return [
+            clamp_logprob(float(np.logaddexp.reduce([logprobs[target] for target in example.targets])))
+            for logprobs, example in zip(require(map(naming_row, results, examples)), examples, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
 class Reasoned:
     """The paper's: the answering model reasons, and the surrogate scores the target after that reasoning."""
 
-    task: Task
-    surrogate: Surrogate
+    direct: Direct
     system: System
-    characters: int = QUOTED_CHARACTERS
     random: ClassVar[bool] = True
 
     def __call__(self, key: Key, prompts: Prompts, examples: Sequence[Example]) -> list[float]:
         replies = run_examples(self.system, key, prompts, examples)
-        reasonings = [reply.reasoning for reply in replies]
-        return _score_targets(self.task, self.surrogate, prompts, examples, reasonings, self.characters)
+        return self.direct.after([reply.reasoning for reply in replies], prompts, examples)
 
 
 @dataclass(frozen=True)
@@ -93,31 +109,6 @@ def run_examples(system: System, key: Key, prompts: Prompts, examples: Sequence[
     """Run the system on each example. A failed call is raised: it never counts as a wrong answer."""
     replies = system.run([Run(key.fold(example.row), prompts, example.question) for example in examples])
     return require(map(naming_row, replies, examples))
-
-
-def _score_targets(
-    task: Task,
-    surrogate: Surrogate,
-    prompts: Prompts,
-    examples: Sequence[Example],
-    reasonings: Sequence[str],
-    characters: int,
-) -> list[float]:
-    openings = [
-        (
-            task.chat(prompts, _abridged(example.question, characters)),
-            answer_prefill(shorten(reasoning, characters)),
-        )
-        for example, reasoning in zip(examples, reasonings, strict=True)
-    ]
-    if task.choices:
-        results = score_choices(surrogate, task.choices, openings)
-    else:
-        results = _score_texts(surrogate, examples, openings)
-    return [
-        clamp_logprob(float(np.logaddexp.reduce([logprobs[target] for target in example.targets])))
-        for logprobs, example in zip(require(map(naming_row, results, examples)), examples, strict=True)
-    ]
 
 
 def _abridged(question: Question, characters: int) -> Question:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from textual_bayes.ensemble.normalise import normalise
+from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
 from textual_bayes.sampler.state import FEEDBACK_MOVES
 from textual_bayes.schemas.examples import Examples, Label
 from textual_bayes.schemas.options import (
@@ -72,6 +73,10 @@ class JobConfig(StrictModel):
             raise ValueError("answer_type: 'long' needs the objective claims or prior")
         if self.is_long and self.calibration.max_error:
             raise ValueError("calibration.max_error is for short answers: give calibration.alpha")
+        if not self.is_long and self.calibration.guarantee != CalibrationOptions().guarantee:
+            raise ValueError(
+                "calibration.alpha and required_fraction are for long answers: give calibration.max_error"
+            )
         return self
 
     @model_validator(mode="after")
@@ -108,7 +113,8 @@ class JobConfig(StrictModel):
     @property
     def has_noisy_scores(self) -> bool:
         """Whether the same prompts can score differently twice."""
-        return self.sampler.likelihood != "direct" or bool(self.sampler.batch_size) or len(self.stages) > 1
+        options = self.sampler
+        return options.likelihood in ANSWERING_LIKELIHOODS or bool(options.batch_size) or len(self.stages) > 1
 
     @property
     def draws(self) -> int:
@@ -153,6 +159,8 @@ class JobSpec(JobConfig):
             and self.sampler.model_dump(exclude_unset=True).get("likelihood", "graded") != "graded"
         ):
             raise ValueError("sampler.likelihood: the claims objective is always graded")
+        if self.is_long and self.voting.model_dump(exclude_unset=True).get("early_stop"):
+            raise ValueError("voting.early_stop: a long answer is always checked against every alternative")
         used = {
             move
             for move, weight in [*self.sampler.moves.items(), *self.sampler.warmup_moves.items()]
@@ -175,6 +183,7 @@ class ExtendRequest(StrictModel):
     """How many more steps each chain takes."""
     name: Name | None = None
     """The first job's name, unless given."""
-    promote: bool = True
+    promote: bool | None = None
+    """Unless given, it takes a new name, or one that the first job holds."""
     budget: Budget | None = None
     """For the new steps alone. The first job's, unless given."""

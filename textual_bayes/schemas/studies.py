@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from textual_bayes.ensemble.calibration import Calibration
 from textual_bayes.evaluation.report import Method, Report
@@ -65,9 +65,14 @@ class Study(Background):
     warnings: list[str]
 
 
+class SettledOptions(EvaluationOptions):
+    """With the defaults. As in any reply, unknown fields are ignored."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 class Evaluation(Study):
-    options: EvaluationOptions
-    """With the defaults."""
+    options: SettledOptions
     prompts: dict[Method, list[dict[str, str]]] | None
     """By method: the prompts behind each of its answers."""
     report: Report | None

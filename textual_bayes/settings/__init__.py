@@ -21,6 +21,8 @@ from textual_bayes.settings.providers import Dollars, Price, Provider, with_buil
 from textual_bayes.validation import StrictModel, describe_faults
 
 PREFIX = "TEXTUAL_BAYES_"
+KEYLESS = "default"
+"""The name that spending is counted under where there are no keys."""
 
 
 def _check_key(key: SecretStr) -> SecretStr:
@@ -101,11 +103,15 @@ class Settings(BaseSettings):
     def all_keys(self) -> dict[str, NamedKey]:
         """By name, those with full access first. The listed ones are named by their place in the list."""
         listed = {
-            f"{kind}-{place}": NamedKey(key=key, predict_only=kind == "predict", daily_usd=self.daily_usd)
+            f"{kind}-{place}": NamedKey(key=key, predict_only=kind == "predict")
             for kind, keys in (("api", self.api_keys), ("predict", self.predict_keys))
             for place, key in enumerate(keys, start=1)
         }
         return dict(sorted((listed | self.keys).items(), key=lambda named: named[1].predict_only))
+
+    def daily_cap(self, key_name: str) -> float | None:
+        key = self.all_keys.get(key_name)
+        return self.daily_usd if key is None or key.daily_usd is None else key.daily_usd
 
     @property
     def database(self) -> str:

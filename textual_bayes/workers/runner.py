@@ -125,8 +125,11 @@ class Runner:
     def _open(self, lease: Lease) -> Slice:
         job = self._storage.store_of(lease.unit.job_id).get(lease.unit.job_id)
         payer = job.payer
-        if payer and (key := self._settings.all_keys.get(payer.name)):
-            payer = replace(payer, daily_usd=key.daily_usd)  # The operator may have changed it since.
+        # The operator may have changed the cap since. A worker that was not told of it keeps the stored one.
+        if payer and (
+            (cap := self._settings.daily_cap(payer.name)) is not None or payer.name in self._settings.all_keys
+        ):
+            payer = replace(payer, daily_usd=cap)
         accounts = [job_account(job.id, job.config.budget), *payer_accounts(payer)]
         pace = Pace(WAVE_CALLS, RESERVATION_SECONDS, check=self._lease_check(lease), stopping=self.stopping)
         meter = Meter(self._storage.spending, accounts, pace, self._paid.pop(lease.unit, {}))
