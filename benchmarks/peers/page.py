@@ -9,9 +9,11 @@ from textual_bayes.ensemble.curves import fit_curve
 from textual_bayes.evaluation import metrics
 from textual_bayes.evaluation.bootstrap import Bootstrap
 
+OURS = "direct/posterior"
 METHODS = {
-    "posterior": "Textual Bayes",
-    "posterior-10": "The same, with all ten votes",
+    OURS: "Textual Bayes",
+    "direct/posterior-10": "The same, with all ten votes",
+    "verbatim/posterior": "Textual Bayes, `verbatim`",
     "gepa": "GEPA",
     "uqlm-10": "uqlm, 10 samples",
     "recalibrated": "The same, with our calibrator",
@@ -31,8 +33,8 @@ normalisation.
 
 - **Textual Bayes** has the default moves, and up to {SAMPLES} votes with early stopping. Its surrogate is the
   answering model, so its fit sees probabilities that GEPA's does not.
-- **GEPA** 0.1.4 runs until it has spent as many tokens as our fit, or gets every label right. The same small
-  model reflects, with our constraints, in up to 256 tokens. Its best prompt gets
+- **GEPA** 0.1.4 runs until it has spent as many tokens as our dearer fit, or gets every label right.
+  The same small model reflects, with our constraints, in up to 256 tokens. Its best prompt gets
   {SAMPLES} votes and our calibrator.
 - **uqlm** 0.6.7 has the starting prompt, `BlackBoxUQ` around an answer at temperature 0, and its Platt
   calibrator, which gets the labels too. The scorer is `exact_match`, or for free text `cosine_sim` if that
@@ -53,7 +55,7 @@ def write_page(runs, page):
         curve = fit_curve(*np.array(marks["uqlm-10"]["calibration"], dtype=float))
         marks["recalibrated"] = marks["uqlm-10"] | {"confidence": list(map(curve, marks["uqlm-10"]["score"]))}
         rows = [
-            [label, *_figures(contest, marks[method], marks["posterior"])]
+            [label, *_figures(contest, marks[method], marks[OURS])]
             for method, label in METHODS.items()
             if method in marks
         ]
@@ -63,21 +65,20 @@ def write_page(runs, page):
 
 
 def _describe(name, contest, folder):
-    ours = load(folder / "fit.json")
-    sampler = ours["job"]["config"]["sampler"]
+    fits = {likelihood: load(folder / likelihood / "fit.json") for likelihood in contest.likelihoods}
+    sampler = fits["direct"]["job"]["config"]["sampler"]
+    others = "".join(f", or {fits[each]['tokens']:,} with `{each}`" for each in contest.likelihoods[1:])
     return (
         f"## {name}\n\n"
         f"{contest.training_rows} labels, {contest.calibration_rows} calibration rows and "
         f"{contest.test_rows} test rows, at temperature {contest.temperature}. Our fit of "
-        f"{sampler['warmup']} + {sampler['steps']} steps a chain\ntook {ours['tokens']:,} tokens. "
-        f"{_describe_gepa(contest, folder / 'gepa-fit.json')}\n"
+        f"{sampler['warmup']} + {sampler['steps']} steps a chain\n"
+        f"took {fits['direct']['tokens']:,} tokens{others}. "
+        f"{_describe_gepa(contest, load(folder / 'gepa-fit.json'))}\n"
     )
 
 
-def _describe_gepa(contest, path):
-    if not path.exists():
-        return "GEPA's run is unfinished, so it has no row."
-    fit = load(path)
+def _describe_gepa(contest, fit):
     scores, finishes = fit["scores"], fit["finishes"]
     return (
         f"GEPA, with {contest.proposals} proposals at a time, took {fit['tokens']:,}, for {len(finishes)} "
