@@ -51,7 +51,7 @@ def fit(
     steps: Annotated[int | None, _sampler("Steps of each chain after warm-up.")] = None,
     thin: Annotated[int | None, _sampler("Keep every n-th step as a sample.")] = None,
     beta: Annotated[float | None, _sampler("The likelihood's weight; 1 is Bayes' rule.")] = None,
-    likelihood: Annotated[str | None, _sampler("direct, reasoned or graded.")] = None,
+    likelihood: Annotated[str | None, _sampler("direct, verbatim, reasoned or graded.")] = None,
     moves: Annotated[str | None, _sampler("Weights, such as regrow=4,guided=1.")] = None,
     seed: Annotated[int | None, _sampler("The seed of every random draw.")] = None,
     max_calls: flags.MaxCalls = None,

@@ -75,7 +75,7 @@ class SamplerOptions(StrictModel):
     """Of one chain, after warm-up."""
     thin: Annotated[int, Field(ge=1)] = 1
     beta: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
-    """1 for `direct`; for a random likelihood, set from its measured noise."""
+    """1, or for a random likelihood, set from its measured noise."""
     seed: Seed = 0
     likelihood: LikelihoodName = "direct"
     moves: Weights = Field(default_factory=dict)
