@@ -10,6 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: install
 	$(BIN)/textual-bayes demo
 
+# Compiling every module of torch and transformers takes longer than installing them, and the tests import few.
+test: export PIP_COMPILE = false
 test:
 	$(MAKE) --jobs 2 lint servers
 	{ command -v chromium; command -v google-chrome; } | grep -v ^/snap || $(BIN)/playwright install chromium

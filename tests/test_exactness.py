@@ -19,7 +19,9 @@ MIXTURE = {"rewrite": 1, "guided": 2, "regrow": 1, "audition": 1}
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, scripted_service(tmp_path_factory.mktemp("home")) as service:
+    home = tmp_path_factory.mktemp("home")
+    # These models never wait, so more threads would give the same samples more slowly.
+    with pytest.MonkeyPatch.context() as patch, scripted_service(home, concurrency=1) as service:
         patch.setattr(target, "WAVE_ROWS", 1)  # So that three rows are enough to reject early.
         yield service
 

@@ -13,7 +13,7 @@ MOVES = {"rewrite": 1, "guided": 1, "regrow": 3, "audition": 0.5}
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     home, chat = tmp_path_factory.mktemp("home"), pipelines.PipelineChat()
-    with pytest.MonkeyPatch.context() as patch, scripted_service(home, chat=chat) as service:
+    with pytest.MonkeyPatch.context() as patch, scripted_service(home, concurrency=1, chat=chat) as service:
         patch.setattr(target, "WAVE_ROWS", 1)
         service.backend.models.scripted_surrogate = pipelines.PipelineSurrogate()
         yield service
