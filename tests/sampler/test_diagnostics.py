@@ -54,12 +54,13 @@ def test_chains_in_different_places_have_not():
     assert diagnostics.r_hat["log_likelihood"] > 1.5
 
 
-@pytest.mark.parametrize("second", [3, 4])
-def test_chains_that_reject_everything_are_stuck_not_perfect(second):
+@pytest.mark.parametrize(("second", "r_hat"), [(3, None), (4, 100)], ids=["together", "apart"])
+def test_chains_that_reject_everything_are_stuck_not_perfect(second, r_hat):
     diagnostics = diagnose_chains([3] * 50, [second] * 50)
 
     assert diagnostics.verdict == "stuck"
-    assert diagnostics.ess == diagnostics.r_hat == {"log_likelihood": None, "length": None}
+    assert diagnostics.ess == {"log_likelihood": None, "length": None}
+    assert diagnostics.r_hat == {"log_likelihood": r_hat, "length": r_hat}
     assert (diagnostics.acceptance["regrow"].proposed, diagnostics.acceptance["regrow"].rate) == (100, 0)
 
 
