@@ -11,12 +11,28 @@ from textual_bayes.api.routes import (
     evaluations,
     events,
     jobs,
+    labellings,
     openai,
     predictions,
+    refits,
+    review,
     spending,
 )
 from textual_bayes.web.app import create_base_app
 
+ROUTES = (
+    jobs,
+    events,
+    predictions,
+    claims,
+    openai,
+    labellings,
+    review,
+    refits,
+    calibrations,
+    evaluations,
+    spending,
+)
 PREDICT_PATHS = (
     "/predict",
     "/predict/batch",
@@ -39,7 +55,7 @@ def create_app(backend: Backend) -> FastAPI:
         has_pages=True,
     )
     app.state.backend = backend
-    for module in (jobs, events, predictions, claims, openai, calibrations, evaluations, spending):
+    for module in ROUTES:
         app.include_router(module.router)
     install_dashboard(app)
     return app

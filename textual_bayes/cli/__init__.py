@@ -9,7 +9,20 @@ from types import FrameType
 import typer
 
 from textual_bayes._version import __version__
-from textual_bayes.cli import claims, data, demo, evaluate, fit, jobs, predict, servers, spending
+from textual_bayes.cli import (
+    claims,
+    data,
+    demo,
+    evaluate,
+    fit,
+    jobs,
+    label,
+    predict,
+    refit,
+    review,
+    servers,
+    spending,
+)
 from textual_bayes.common.text import printable
 from textual_bayes.errors import TextualBayesError
 
@@ -23,7 +36,11 @@ app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(predict.score)
+app.command()(label.label)
+app.command()(review.predictions)
+app.command()(review.rows)
 app.command()(predict.feedback)
+app.command()(refit.refit)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.recalibrate)
 app.command()(jobs.export)

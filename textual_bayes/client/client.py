@@ -12,7 +12,9 @@ from textual_bayes.client import calls
 from textual_bayes.client import fields as bodies
 from textual_bayes.client.calls import blocking
 from textual_bayes.client.http import Api, path_of
+from textual_bayes.client.labelling import LabellingMethods
 from textual_bayes.client.progress import progress_bar
+from textual_bayes.client.review import ReviewingMethods
 from textual_bayes.evaluation.questions import Answer
 from textual_bayes.files.examples import PYTHON, Source, read
 from textual_bayes.schemas.calibrations import CalibrationRun
@@ -29,7 +31,7 @@ _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 60
 
 
-class Client:
+class Client(LabellingMethods, ReviewingMethods):
     """A client talks to one running server, and raises the exceptions of `textual_bayes.errors`.
 
     A run is a job, an evaluation or a calibration. `wait`, `cancel`, `resume`, `promote` and `delete` take

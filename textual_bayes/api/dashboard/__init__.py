@@ -3,11 +3,22 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from textual_bayes.api.dashboard import actions, images, jobs, login, operations, playground, uploads
+from textual_bayes.api.dashboard import (
+    actions,
+    images,
+    jobs,
+    labelling,
+    login,
+    operations,
+    playground,
+    refit,
+    review,
+    uploads,
+)
 from textual_bayes.web.access import STATIC
 
 
 def install_dashboard(app: FastAPI) -> None:
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))
-    for module in (jobs, actions, uploads, images, playground, operations, login):
+    for module in (jobs, labelling, review, refit, actions, uploads, images, playground, operations, login):
         app.include_router(module.router, include_in_schema=False)

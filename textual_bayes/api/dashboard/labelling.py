@@ -1,0 +1,5 @@
+"""These pages label a file."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

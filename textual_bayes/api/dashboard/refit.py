@@ -1,0 +1,5 @@
+"""This page fits a job again."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""These pages review predictions and rows."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""These routes label a file on the workers."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""These routes fit a job again."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

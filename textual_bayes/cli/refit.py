@@ -1,0 +1,5 @@
+"""The `refit` command fits a job again."""
+
+
+def refit() -> None:
+    raise NotImplementedError
