@@ -35,7 +35,9 @@ SAMPLING_ROLES = ("critic", "prior")
 """The roles whose models are called only while prompts are sampled."""
 MOST_PLACEHOLDERS = 20
 """The limit for one template, as each placeholder can stand for a whole input."""
-ID = re.compile(r"(job|eval|cal)_[0-9a-f]{24}")
+ID = re.compile(r"(job|eval|cal|lab)_[0-9a-f]{24}")
+RESERVED_NAME = re.compile(r"(job|eval|cal)_[0-9a-f]{24}")
+"""What a job cannot be called. The first release allowed `lab_`, and stored names are checked when read."""
 
 Timeout = Annotated[float, Field(gt=0, le=86_400)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -85,6 +87,8 @@ class ModelRoles(StrictModel):
     prior: NamedModel | None = None
     """Writes prompts from the constraints. By default the critic's model if that is hosted, unless a move
     needs token probabilities, and otherwise `local`."""
+    fallback: NamedModel | None = Field(default=None, exclude_if=lambda model: model is None)
+    """A stronger model, which gets the inputs that the first would abstain on."""
 
 
 def _answer_name(roles: dict[str, Any]) -> str:
@@ -229,7 +233,7 @@ Stages = Annotated[list[StageSpec], Field(min_length=1, max_length=MOST_STAGES),
 def _check_name(name: str) -> str:
     if "/" in name or not name.isprintable() or name != name.strip() or not name.strip("."):
         raise ValueError("must be printable, without a slash or spaces at its ends, and not only dots")
-    if ID.fullmatch(name):
+    if RESERVED_NAME.fullmatch(name):
         raise ValueError("must not look like an id")
     return name
 
@@ -440,6 +444,7 @@ class JobConfig(StrictModel):
             | {"answer": self.answer_model, "critic": self.models.critic}
             | ({"judge": judge} if judge else {})
             | ({"prior": self.models.prior} if self.models.prior else {})
+            | ({"fallback": self.models.fallback} if self.models.fallback else {})
         )
 
     def surrogate_uses(self) -> list[str]:

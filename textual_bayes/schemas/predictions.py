@@ -1,6 +1,6 @@
 """The bodies of the routes for predictions and for feedback on them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -76,6 +76,8 @@ class Prediction(ResponseModel):
     """For an object, each top-level property, and for a set each label."""
     expected_value: float | None = None
     """For a scale, the mean under `probabilities`, or else under the votes. Words count from 1."""
+    answered_by: Literal["answer", "fallback"] = "answer"
+    """The role of the model whose answer this is, even if the prediction abstains."""
 
 
 class Failure(ResponseModel):
