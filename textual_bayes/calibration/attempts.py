@@ -92,3 +92,16 @@ class Attempt:
             support=self.support,
             fields=self.fields,
         )
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    """A checked row is what a decider makes of one of its own rows, when it is fitted without that row."""
+
+    row: int
+    attempt: Attempt | None = None
+    """Null if the row taught only the classifier, and was never put to the committee."""
+    suspicion: float | None = None
+    """The estimated chance that the row's label is wrong."""
+    suggestion: str | None = None
+    """The likeliest label among the others."""
