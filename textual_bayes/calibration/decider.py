@@ -10,13 +10,14 @@ import numpy as np
 
 from textual_bayes.ensemble.polling import Poll, Rule
 from textual_bayes.ensemble.voting import Group, Standings, tally_fields, winners
-from textual_bayes.models.chat import Setup
+from textual_bayes.models.chat import Setup, Usage
 from textual_bayes.task.answers.choice import Scale
 from textual_bayes.task.answers.structured import ABSENT, Cell, Structured
 
 FEWEST_ROWS = 20
 
 DeciderName = Literal["learned", "agreement"]
+TierName = Literal["answer", "fallback"]
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,37 @@ class CommitteeSummary:
 
 
 @dataclass(frozen=True)
+class Tier:
+    """A tier is one of a cascade's two models, with what it did on the calibration's rows."""
+
+    role: TierName
+    model: str
+    asked: float
+    """The share of all inputs that are put to it."""
+    answered: float
+    """The share of all inputs that get its answer, and are not abstentions."""
+    error: float | None
+    """The share of those answers that were wrong, or null if it gave none."""
+    thousand_predictions: Usage
+    """Its part of what a thousand of the job's predictions use."""
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """A cascade sends the inputs that the first model would abstain on to a fallback model."""
+
+    handoff: float = 0.0
+    """The first model's least score for an answer, if that is above the calibration's threshold."""
+    curve: Curve | None = None
+    """The confidence of the fallback model's answers."""
+    alone: float | None = None
+    """The least score from which the first model keeps `max_error` by itself. Null if there is none."""
+    tiers: tuple[Tier, ...] = ()
+    fallback_only: Usage | None = None
+    """What a thousand predictions would use if the fallback model got every input, and the first none."""
+
+
+@dataclass(frozen=True)
 class Conditions:
     """Conditions are the models, parameters and kind of input under which some answers were given."""
 
@@ -236,6 +268,8 @@ class Calibration:
     conditions: Conditions | None = None
     """How the calibration's rows were answered. It holds only for predictions that are made likewise."""
     fields: dict[str, FieldCalibration] = field(default_factory=dict)
+    cascade: Cascade | None = None
+    """For a job with a fallback model. `accuracy`, `coverage` and the promises are then of both together."""
 
     @property
     def promises(self) -> Promises:
@@ -272,12 +306,16 @@ class Calibration:
             *(Setup("answer", each) for each in self.models),
         ]
 
+    def curve_of(self, tier: TierName) -> Curve | None:
+        return self.curve if tier == "answer" else self.cascade.curve if self.cascade else None
+
     def abstains(self, evidence: "Evidence") -> bool:
         if not (self.bound or self.misses):
             return False
+        handoff = self.cascade.handoff if self.cascade and evidence.answered_by == "answer" else 0.0
         return (
             self.threshold is None
-            or evidence.score < self.threshold
+            or evidence.score < max(self.threshold, handoff)
             or any(
                 evidence.answer != label and evidence.chances.get(label, 0) > miss.threshold
                 for label, miss in self.misses.items()
@@ -333,6 +371,7 @@ class Evidence:
     fields: Mapping[str, FieldScore] = field(default_factory=dict)
     near: Sequence[str] = ()
     """On a scale, the targets for which the answer is right. All their votes support it."""
+    answered_by: TierName = "answer"
 
     @classmethod
     def of(cls, poll: Poll, rule: Rule, group: Group | None) -> "Evidence":
@@ -401,16 +440,28 @@ def decide(calibration: Calibration | None, evidence: Evidence) -> Decision:
     lapse = next(lapses(calibration, evidence), None)
     answer, reason = evidence.answer, _reason_to_abstain(calibration, evidence, lapse)
     fields = _decide_fields(calibration, evidence, lapse)
-    if lapse or not (calibration and calibration.curve and evidence.leads):
+    curve = calibration.curve_of(evidence.answered_by) if calibration else None
+    if lapse or not (calibration and curve and evidence.leads):
         return Decision(answer, evidence.agreement, False, reason, None, None, fields)
     if answer is None:
         return Decision(None, evidence.agreement, True, reason, calibration.bound, None, fields)
-    confidence = calibration.curve(evidence.score)
+    confidence = curve(evidence.score)
     if fields and calibration.fields:  # An answer is no likelier to be right than any of its fields.
         confidence = min(confidence, *(each.confidence for each in fields.values()))
     is_choice = answer in evidence.chances and len(evidence.chances) > 1
     probabilities = _sharing(evidence.chances, evidence.near or [answer], confidence) if is_choice else None
     return Decision(answer, confidence, True, reason, calibration.bound, probabilities, fields)
+
+
+def escalates(calibration: Calibration | None, evidence: Evidence) -> bool:
+    """Says whether the first model's evidence sends an input on to a fallback model.
+
+    It does if the first would abstain, unless a promise would make the fallback's answer an abstention too.
+    """
+    lapse = next(lapses(calibration, evidence), None)
+    if calibration and calibration.promises and (lapse or calibration.threshold is None):
+        return False
+    return _reason_to_abstain(calibration, evidence, lapse) is not None
 
 
 def _decide_fields(

@@ -58,6 +58,7 @@ def fit(
         int | None, typer.Option(help="Labelled rows that a prompt shows. By default the rows decide.")
     ] = None,
     answer_model: Annotated[str | None, _model("Answers the inputs")] = None,
+    fallback_model: flags.FallbackModel = None,
     critic_model: Annotated[str | None, _model("Gives feedback on prompts")] = None,
     prior_model: Annotated[str | None, _model("Writes prompts from the constraints")] = None,
     judge_model: Annotated[str | None, _model("Compares free text by meaning")] = None,
@@ -123,7 +124,13 @@ def fit(
         unanswerable=unanswerable,
         decider=decider,
         demonstrations=demonstrations,
-        models=given(answer=answer_model, critic=critic_model, prior=prior_model, judge=judge_model),
+        models=given(
+            answer=answer_model,
+            fallback=fallback_model,
+            critic=critic_model,
+            prior=prior_model,
+            judge=judge_model,
+        ),
         sampler=schedule | given(beta=beta, likelihood=likelihood, moves=_weights(moves), seed=seed),
         calibration=given(
             fraction=calibration_fraction, max_error=max_error, max_miss=misses, delta=delta, alpha=alpha

@@ -40,6 +40,13 @@ Unanswerable = Annotated[
     str | None, typer.Option(help="The target of a question that its context does not answer.")
 ]
 
+FallbackModel = Annotated[
+    str | None,
+    typer.Option(
+        help="Gets the inputs that the first would abstain on: PROVIDER/MODEL.", rich_help_panel="Models"
+    ),
+]
+
 MaxCalls = Annotated[int | None, typer.Option(help="Cap on hosted calls.", rich_help_panel="Budget")]
 MaxTokens = Annotated[int | None, typer.Option(help="Cap on hosted tokens.", rich_help_panel="Budget")]
 MaxUsd = Annotated[float | None, typer.Option(help="Cap on cost, in US dollars.", rich_help_panel="Budget")]

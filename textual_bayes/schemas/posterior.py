@@ -26,7 +26,7 @@ SINCE_VERSION_1: Final[dict[str, Any]] = {
         "models": {"prior"},
         "calibration": {"max_miss"},
     },
-    "calibration": {"misses", "committee", "gains", "warnings", "conditions", "fields"},
+    "calibration": {"misses", "committee", "gains", "warnings", "conditions", "fields", "cascade"},
     "chains": {"__all__": {"demonstrations"}},
     **dict.fromkeys(["labelled_rows", "own_format", "lessons", "decider"], True),
 }

@@ -1,10 +1,10 @@
 """The bodies of the routes for predictions and for feedback on them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from textual_bayes.calibration.decider import Bound, FieldAnswer
+from textual_bayes.calibration.decider import Bound, FieldAnswer, TierName
 from textual_bayes.common.validation import StrictModel
 from textual_bayes.ensemble.voting import Group, Uncertainty
 from textual_bayes.evaluation.report import Figure, Reliability
@@ -76,7 +76,7 @@ class Prediction(ResponseModel):
     """For an object, each top-level property, and for a set each label."""
     expected_value: float | None = None
     """For a scale, the mean under `probabilities`, or else under the votes. Words count from 1."""
-    answered_by: Literal["answer", "fallback"] = "answer"
+    answered_by: TierName = "answer"
     """The role of the model whose answer this is, even if the prediction abstains."""
 
 

@@ -195,16 +195,7 @@ class PredictionService:
             return self._find(reference, samples)  # It was replaced and deleted while it was being built.
 
     def _build(self, version: JobVersion, samples: int | None) -> Predictor | ClaimFilter:
-        storage, job, served = self._storage, self._storage.jobs.get(version.id), version.calibration_id
-        # The decider comes first. If its calibration is deleted meanwhile, reading that one raises.
-        decider = storage.deciders.behind(job.id, served)
-        # By its id, because another calibration may have been promoted since the version was read.
-        calibration = stored_calibration(storage, served) if served else None
-        prompts = storage.steps.posterior(job.id, job.config.sampler)
-        decider = decider if calibration and calibration.committee else None
-        longest = storage.spending.longest_replies(job.id)
-        assembly = Assembly(job.config, self._models, plan=job.plan, longest_replies=longest)
-        return assembly.served(prompts, samples, calibration, decider, version)
+        return stored_ensemble(self._storage, self._models, version, samples)
 
     async def _keep(
         self,
@@ -232,6 +223,22 @@ def _counting_refusals(ensemble: Ensemble) -> Iterator[None]:
         add_to_log_context(job_id=ensemble.job.id)
         count_refusal(ensemble.job.id)
         raise
+
+
+def stored_ensemble(
+    storage: Storage, models: Models, version: JobVersion, samples: int | None = None, urgent: bool = True
+) -> Predictor | ClaimFilter:
+    """Returns the ensemble of one version of a job. It is `urgent` if callers wait for its answers."""
+    job, served = storage.jobs.get(version.id), version.calibration_id
+    # The decider comes first. If its calibration is deleted meanwhile, reading that one raises.
+    decider = storage.deciders.behind(job.id, served)
+    # By its id, because another calibration may have been promoted since the version was read.
+    calibration = stored_calibration(storage, served) if served else None
+    prompts = storage.steps.posterior(job.id, job.config.sampler)
+    decider = decider if calibration and calibration.committee else None
+    longest = storage.spending.longest_replies(job.id) if urgent else None
+    assembly = Assembly(job.config, models, urgent, plan=job.plan, longest_replies=longest)
+    return assembly.served(prompts, samples, calibration, decider, version)
 
 
 def stored_calibration(storage: Storage, calibration_id: str) -> Calibration | None:
