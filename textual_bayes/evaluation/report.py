@@ -111,6 +111,37 @@ class FactualityPoint:
 
 
 @dataclass(frozen=True)
+class Showing:
+    """A showing is how one of two jobs did on the rows that both answered."""
+
+    accuracy: Figure
+    """The share of the rows whose answer is right, whether or not the job would abstain."""
+    coverage: Figure
+    """The share of the rows on which it does not abstain."""
+    answered_error: Figure | None
+    calls: float
+    """The mean number of calls for a row, or 0 if they were not counted."""
+    usd: float
+    """The mean cost of a row, or 0 if it is not known."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A comparison sets a job against another, row by row. A gain is the job's figure less the other's."""
+
+    against: str
+    rows: int
+    own: Showing
+    other: Showing
+    accuracy_gain: Figure
+    coverage_gain: Figure | None
+    """Null unless both jobs abstain under the same bound."""
+    verdict: Literal["better", "worse", "unclear"]
+    """It is `worse` if either interval lies below 0, and otherwise `better` if either lies above it."""
+    summary: str
+
+
+@dataclass(frozen=True)
 class Report:
     methods: dict[Method, MethodReport]
     cross_fitted: bool
@@ -118,3 +149,5 @@ class Report:
     notes: list[str]
     factuality: dict[Method, list[FactualityPoint]] = field(default_factory=dict)
     """Each method's factuality curve, which takes the place of `methods` for long answers."""
+    comparison: Comparison | None = None
+    """`served` beside the job that the evaluation was run `against`."""

@@ -1,4 +1,4 @@
-"""The requests that start or extend a job, and the responses that describe it, its samples and its steps."""
+"""The requests that start, extend or refit a job, and the responses that describe it and its chains."""
 
 from typing import Annotated, Any, Self
 
@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from textual_bayes.calibration.decider import Calibration
 from textual_bayes.common.validation import StrictModel
+from textual_bayes.evaluation.report import Comparison
 from textual_bayes.models.budgets import Budget
 from textual_bayes.sampler.diagnostics import Diagnostics
 from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES, Record
@@ -56,6 +57,27 @@ class ExtendRequest(StrictModel):
     """The budget for the new steps alone. By default it is the same as the first job's."""
 
 
+class Refit(ResponseModel):
+    """This says what a refit added to its parent, what it took over, and how it compares."""
+
+    teaching_rows: int
+    """The new rows that the job learns from."""
+    certifying_rows: int
+    """The new rows that calibrate it."""
+    relabelled_rows: int
+    """The parent's rows that were given another label."""
+    kept_samples: bool
+    """Whether it has its parent's prompts, and ran no chains of its own."""
+    kept_replies: int = 0
+    """The stored replies of candidates that it did not have to ask for again."""
+    comparison: Comparison | None = None
+    """The job beside the one that was live. Null until it has succeeded, or if they cannot be compared."""
+    summary: str | None = None
+    """What the comparison showed, or why there is none."""
+    is_held_back: bool = False
+    """Whether that keeps it from taking the name unasked."""
+
+
 class Job(Run):
     name: str | None
     exact: bool
@@ -69,7 +91,8 @@ class Job(Run):
     config: dict[str, Any]
     """The job as it was posted, with the defaults and without the examples."""
     parent: str | None
-    """The job that this one extends."""
+    """The job that this one extends or refits."""
+    refit: Refit | None = None
     demonstrations: int = 0
     """The labelled rows that each sampled prompt shows. If there are any, the job's export holds them too."""
     warnings: list[str] = Field(default_factory=list)

@@ -40,12 +40,14 @@ class CalibrationStore(RunStore[CalibrationRun]):
             serve(connection, row.owner, row.id, now())
 
     def _remove(self, connection: Connection, job_id: str) -> None:
-        """Deletes a calibration, unless its job serves it or an evaluation is testing it."""
+        """Deletes a calibration, unless its job serves it or an unfinished run uses it."""
         if self._find_under_lock(connection, job_id).served == job_id:
             raise Conflict(f"calibration {job_id} is in use: promote another first")
-        tests = (jobs.c.kind == "evaluation", jobs.c.calibration_id == job_id)
-        if evaluation := connection.scalar(select(jobs.c.id).where(*tests, jobs.c.status != "succeeded")):
-            raise Conflict(f"calibration {job_id} is being tested: finish or delete {evaluation} first")
+        tests = (jobs.c.kind.in_(["evaluation", "labelling"]), jobs.c.calibration_id == job_id)
+        unfinished = select(jobs.c.id, jobs.c.kind).where(*tests, jobs.c.status != "succeeded")
+        if run := connection.execute(unfinished).first():
+            use = "being tested" if run.kind == "evaluation" else "labelling a file"
+            raise Conflict(f"calibration {job_id} is {use}: finish or delete {run.id} first")
         connection.execute(
             update(jobs).where(*tests, jobs.c.status == "succeeded").values(calibration_id=None)
         )
