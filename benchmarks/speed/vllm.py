@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import httpx
 
-from benchmarks.speed.inputs import EXAMPLES, LABEL, PREFILL, chats, timed
+from benchmarks.speed.inputs import LABEL, PREFILL, chats, timed
 from tests.support.loop import sync
 from textual_bayes.errors import require
 from textual_bayes.serving.connections import Models
@@ -17,6 +17,8 @@ from textual_bayes.surrogate.interface import ScoreRequest
 from textual_bayes.surrogate.vllm.tokens import TEMPLATE_OPTIONS
 
 PREFIX_TOKENS = 400
+ROWS = 40
+LABELS = (LABEL, " lost or stolen card")
 
 
 def vllm():
@@ -40,21 +42,25 @@ def vllm():
 
         def plain(ids):
             [choice] = post("/v1/completions", prompt=ids, max_tokens=1, prompt_logprobs=0)["choices"]
-            return choice["prompt_logprobs"][-1][str(label)]["logprob"]
+            entries = zip(choice["prompt_logprobs"][-len(label) :], label, strict=True)
+            return sum(entry[str(token)]["logprob"] for entry, token in entries)
 
-        label = encode(LABEL)[0]
+        for label in map(tuple, map(encode, LABELS)):
+            # Random at its start, so that no earlier run has left it in the server's cache.
+            words = encode(f"{secrets.token_hex(4)}. " + "Read each message with care. " * PREFIX_TOKENS)
+            rows = chats(post("/detokenize", tokens=words[:PREFIX_TOKENS])["prompt"])[:ROWS]
+            requests = [ScoreRequest(messages=chat, prefill=PREFILL, tokens=label) for chat in rows]
+            ours, scored = timed(sync, engine.score(requests))
 
-        # Random at its start, so that no earlier run has left it in the server's cache.
-        words = encode(f"{secrets.token_hex(4)}. " + "Read each message with care. " * PREFIX_TOKENS)
-        rows = chats(post("/detokenize", tokens=words[:PREFIX_TOKENS])["prompt"])
-        requests = [ScoreRequest(messages=chat, prefill=PREFILL, tokens=(label,)) for chat in rows]
-        ours, scored = timed(lambda: require(sync(engine.score(requests))))
+            options = {"chat_template_kwargs": TEMPLATE_OPTIONS}
+            opened = [post("/tokenize", messages=list(map(asdict, chat)), **options) for chat in rows]
+            whole = [[*each["tokens"], *encode(PREFILL), *label] for each in opened]
+            with ThreadPoolExecutor(ROWS) as pool:
+                theirs, expected = timed(list, pool.map(plain, whole))
 
-        options = {"chat_template_kwargs": TEMPLATE_OPTIONS}
-        opened = [post("/tokenize", messages=list(map(asdict, chat)), **options)["tokens"] for chat in rows]
-        ending = [*encode(PREFILL), label]
-        with ThreadPoolExecutor(EXAMPLES) as pool:
-            theirs, expected = timed(lambda: list(pool.map(plain, [ids + ending for ids in opened])))
-
-    assert max(abs(each.logprob - other) for each, other in zip(scored, expected, strict=True)) < 0.25
-    yield f"{theirs / ours:.1f} times as fast as prompt_logprobs with {model} ({ours:.1f} s, {theirs:.1f} s)"
+            gaps = [abs(each.logprob - other) for each, other in zip(require(scored), expected, strict=True)]
+            assert max(gaps) < 0.25
+            yield (
+                f"labels of {len(label)} tokens: {theirs / ours:.1f} times as fast as prompt_logprobs with "
+                f"{model} ({ours:.1f} s, {theirs:.1f} s), and within {max(gaps):.0e} of it"
+            )

@@ -71,6 +71,21 @@ def test_it_scores_by_the_best_route_that_agrees_with_the_plain_one(engine_at, f
     assert [route_of(call) for call in server.calls if "tokenize" not in call.path] == routes
 
 
+def test_labels_of_several_tokens_after_a_long_context_are_scored_from_the_cache(engine_at):
+    chat = (Message("user", "Hello " * 40),)
+    texts = [" ab", " aa", " b", "a b a b a b"]
+    with fake_server(FakeVllm()) as server:
+        engine = engine_at(server.url)
+        sync(engine.info())
+        server.calls.clear()
+        results = sync(engine.score([replace(scoring(text), messages=chat) for text in texts]))
+
+    assert [result.logprobs for result in results] == [truth(encode(text)) for text in texts]
+    # The labels share the calls for "", " " and " a". The sentence is cheaper to score whole.
+    routes = [route_of(call) for call in server.calls if "tokenize" not in call.path]
+    assert routes == ["next token"] * 3 + ["plain"]
+
+
 @pytest.mark.parametrize("stop", ["line", "turn"])
 def test_draws_are_neutral_and_report_the_scores_of_their_ids(engine_at, stop):
     request = SampleRequest(messages=CHAT, prefill="Say:", prefix=(97,), stop=stop, max_tokens=8)

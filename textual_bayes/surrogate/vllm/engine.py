@@ -27,6 +27,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 Ids = tuple[int, ...]
+NextTokens = dict[Ids, dict[int, float | None]]
+"""The log-probabilities of some tokens, by the ids that they follow."""
+
+STEP_TOKENS = 64
+"""About what it costs to ask for one more token from the prefix cache, which holds only whole blocks."""
 
 
 class VllmEngine:
@@ -46,15 +51,22 @@ class VllmEngine:
     async def score(self, requests: Sequence[ScoreRequest]) -> list[Scored | ModelError]:
         server = self._server or await self._connect()
         encoded = await self._map(partial(_encode, server), requests)
-        # The choices of a row share a context, so one pass can score all that are one token long.
-        labels: defaultdict[Ids, list[int]] = defaultdict(list)
-        for each in encoded:
-            if server.has_next_token and not isinstance(each, ModelError) and len(each[1]) == 1:
-                labels[each[0]].append(each[1][0])
-        known: dict[tuple[Ids, Ids], Logprobs] = {}
-        for scores in await self._map(partial(_score_labels, server), list(labels.items())):
-            known |= {} if isinstance(scores, ModelError) else scores
-        return await self._map(partial(_score, server, known), encoded)
+        labels = [each for each in encoded if not isinstance(each, ModelError) and _is_label(server, *each)]
+        return await self._map(partial(_score, server, await self._next_tokens(server, labels)), encoded)
+
+    async def _next_tokens(self, server: Server, labels: Sequence[tuple[Ids, Ids]]) -> NextTokens:
+        """Scores labels a token at a time, so that each round reads from the cache what the last computed."""
+        known: NextTokens = {}
+        for place in range(max((len(tokens) for _, tokens in labels), default=0)):
+            # The choices of a row share a context, so one pass scores the first token of them all.
+            wanted: defaultdict[Ids, set[int]] = defaultdict(set)
+            for context, tokens in labels:
+                if place < len(tokens):
+                    wanted[context + tokens[:place]].add(tokens[place])
+            results = await self._map(partial(_score_next, server), list(wanted.items()))
+            for ids, scores in zip(wanted, results, strict=True):
+                known[ids] = known.get(ids, {}) | ({} if isinstance(scores, ModelError) else scores)
+        return known
 
     async def _connect(self) -> Server:
         info = await identify(self._endpoint, self._model)
@@ -104,21 +116,32 @@ async def _encode(server: Server, request: ScoreRequest) -> tuple[Ids, Ids]:
     return tuple(context), tokens
 
 
-async def _score_labels(server: Server, group: tuple[Ids, list[int]]) -> dict[tuple[Ids, Ids], Logprobs]:
-    context, labels = group[0], sorted(set(group[1]))
+def _is_label(server: Server, context: Ids, tokens: Ids) -> bool:
+    """Says whether these tokens are so few that asking for them one by one is the quickest way."""
+    most = 1 if server.has_offset else max(1, len(context) // STEP_TOKENS)
+    return server.has_next_token and len(tokens) <= most
+
+
+async def _score_next(server: Server, group: tuple[Ids, set[int]]) -> dict[int, float | None]:
+    context, tokens = group[0], sorted(group[1])
     scores: Logprobs = []
-    for start in range(0, len(labels), MOST_CHOSEN_IDS):
-        scores += await server.routes.next_token(context, labels[start : start + MOST_CHOSEN_IDS])
-    return {(context, (label,)): [score] for label, score in zip(labels, scores, strict=True)}
+    for start in range(0, len(tokens), MOST_CHOSEN_IDS):
+        scores += await server.routes.next_token(context, tokens[start : start + MOST_CHOSEN_IDS])
+    return dict(zip(tokens, scores, strict=True))
 
 
-async def _score(
-    server: Server, known: dict[tuple[Ids, Ids], Logprobs], encoded: tuple[Ids, Ids] | ModelError
-) -> Scored:
+def _look_up(known: NextTokens, context: Ids, tokens: Ids) -> Logprobs | None:
+    try:
+        return [known[context + tokens[:place]][token] for place, token in enumerate(tokens)]
+    except KeyError:
+        return None
+
+
+async def _score(server: Server, known: NextTokens, encoded: tuple[Ids, Ids] | ModelError) -> Scored:
     if isinstance(encoded, ModelError):
         raise encoded
     context, tokens = encoded
-    logprobs = known.get(encoded) if tokens else []
+    logprobs = _look_up(known, context, tokens)
     if logprobs is None and server.has_offset:
         with suppress(ModelRefused):  # The server may have been restarted without that route.
             logprobs = await server.routes.from_offset(context, tokens)

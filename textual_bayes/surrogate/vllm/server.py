@@ -66,7 +66,7 @@ async def examine(endpoint: Endpoint, info: SurrogateInfo) -> Server:
     # A server that ignores the chosen ids would still list the likeliest token, so ask for an unlikely one.
     rare = context[:1]
     has_next_token = await _works(lambda: routes.next_token(context, rare), await routes.plain(context, rare))
-    cached = "all scores" if has_offset else "one-token scores" if has_next_token else "no scores"
+    cached = "all scores" if has_offset else "short labels" if has_next_token else "no scores"
     logger.info("vLLM serves %s, and its prefix cache speeds up %s", info.model, cached)
     return Server(info, tokenizer, routes, has_offset, has_next_token)
 
