@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from textual_bayes.calibration.attempts import CheckedRow
 from textual_bayes.calibration.decider import Calibration
 from textual_bayes.calibration.learned import LearnedDecider, Search
 from textual_bayes.evaluation.report import Method
@@ -18,8 +19,8 @@ from textual_bayes.schemas.runs import Estimate, Status
 from textual_bayes.surrogate.interface import SurrogateInfo
 from textual_bayes.task.definition import Example, ReplyFormat
 
-Kind = Literal["job", "evaluation", "calibration"]
-ID_PREFIXES: dict[Kind, str] = {"job": "job", "evaluation": "eval", "calibration": "cal"}
+Kind = Literal["job", "evaluation", "calibration", "labelling"]
+ID_PREFIXES: dict[Kind, str] = {"job": "job", "evaluation": "eval", "calibration": "cal", "labelling": "lab"}
 PROMISES = ("max_error", "max_miss", "alpha")
 
 
@@ -73,6 +74,8 @@ class StoredDecider:
     checked: Calibration | None = None
     """What cross-validation found. It has a curve only if this run learned the decider."""
     search: Search | None = None
+    checked_rows: tuple[CheckedRow, ...] | None = None
+    """What cross-validation made of each row that the decider was learned from."""
 
 
 class JobVersion(NamedTuple):
@@ -146,7 +149,7 @@ class Draft:
     owner: str | None = None
     plan: Plan | None = None
     calibration_id: str | None = None
-    """The job's calibration, for an evaluation to test."""
+    """The job's calibration, for an evaluation to test or a labelling to use."""
     options: EvaluationOptions | None = None
     warnings: Sequence[str] = ()
     decider: StoredDecider | None = None

@@ -3,6 +3,7 @@
 Times are seconds since the epoch, by the database's clock, so that workers need not agree on the time.
 """
 
+from random import SystemRandom
 from typing import Any
 
 from sqlalchemy import (
@@ -14,6 +15,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Row,
     Table,
@@ -57,7 +59,7 @@ def _job_id(primary_key: bool = True) -> Column[str]:
     )
 
 
-# This holds every run: jobs, evaluations and calibrations all share leases, budgets and resuming.
+# This holds every run: jobs, evaluations, calibrations and labellings share leases, budgets and resuming.
 jobs = Table(
     "jobs",
     metadata,
@@ -80,7 +82,7 @@ jobs = Table(
     Column("started_at", Double, nullable=False),
     Column("started_from", Integer),
     Column("finished_at", Double),
-    # The calibration that a job serves or an evaluation tests, and a warning if feedback contradicts it.
+    # The calibration that a job serves or a follow-up uses, and a warning if feedback contradicts it.
     # The key is what keeps a calibration from being deleted while it is promoted.
     Column("calibration_id", Text, ForeignKey("jobs.id")),
     Column("alarm", Text),
@@ -184,6 +186,33 @@ deciders = Table(
     Column("decider", Document, nullable=False),
     Column("checked", Document),
     Column("search", Document),
+    Column("checked_rows", Document),
+)
+
+# The rows of a labelling, which count from 1. One that could not be read has a `fault` and no input.
+inputs = Table(
+    "inputs",
+    metadata,
+    _job_id(),
+    Column("row", Integer, primary_key=True),
+    Column("input", Text),
+    Column("context", Text),
+    Column("fault", Text),
+    # How often a model has failed on this row while it was answering others.
+    Column("strikes", Integer, nullable=False, default=0),
+    # Both are null until the row is labelled. The outcome is `answer`, `fallback`, `abstain` or `error`.
+    Column("outcome", Text),
+    Column("label", Document),
+)
+
+# The file that a labelling was started from in the dashboard, with the options for reading it.
+uploads = Table(
+    "uploads",
+    metadata,
+    _job_id(),
+    Column("name", Text, nullable=False),
+    Column("options", Document, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )
 
 predictions = Table(
@@ -208,6 +237,20 @@ predictions = Table(
     Column("expires_at", Double, nullable=False),
     # Whether the row has been added to `traffic`.
     Column("counted", Boolean, nullable=False, server_default=false()),
+    Column("abstain_reason", Text),
+    # A random number. The audit takes the least that it has not drawn yet, and notes when it did.
+    Column("lot", Double, nullable=False, default=SystemRandom().random, server_default="0"),
+    Column("drawn_at", Double),
+    Index("ix_predictions_audit", "job_id", "drawn_at", "lot"),
+    Index("ix_predictions_listed", "job_id", "abstain", "id"),
+    Index(
+        "ix_predictions_reported",
+        "job_id",
+        "abstain",
+        "id",
+        sqlite_where=text("targets IS NOT NULL"),
+        postgresql_where=text("targets IS NOT NULL"),
+    ),
     Index("ix_predictions_job", "job_id", "correct", "created_at"),
     Index("ix_predictions_expiry", "expires_at"),
     Index("ix_predictions_counted", "counted", "job_id", "calibration_id"),

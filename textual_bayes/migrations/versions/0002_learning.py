@@ -1,4 +1,4 @@
-"""Roles, demonstrations, learned deciders, lapsing reservations, guarded promotion and totals of traffic."""
+"""Roles, demonstrations, deciders, lapsing reservations, guarded promotion, traffic, review and labelling."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -46,9 +46,50 @@ def _total_traffic() -> None:
     )
 
 
+def _prepare_review() -> None:
+    op.add_column("predictions", sa.Column("abstain_reason", sa.Text))
+    op.add_column("predictions", sa.Column("lot", sa.Double, nullable=False, server_default="0"))
+    op.add_column("predictions", sa.Column("drawn_at", sa.Double))
+    # SQLite's random number is a 64-bit integer.
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    lot = "random() / 18446744073709551616.0 + 0.5" if is_sqlite else "random()"
+    op.execute(f"UPDATE predictions SET lot = {lot}")
+    op.create_index("ix_predictions_audit", "predictions", ["job_id", "drawn_at", "lot"])
+    listed, reported = ["job_id", "abstain", "id"], sa.text("targets IS NOT NULL")
+    op.create_index("ix_predictions_listed", "predictions", listed)
+    op.create_index(
+        "ix_predictions_reported", "predictions", listed, sqlite_where=reported, postgresql_where=reported
+    )
+
+
+def _prepare_labelling() -> None:
+    op.create_table(
+        "inputs",
+        _job_id("inputs"),
+        sa.Column("row", sa.Integer, nullable=False),
+        sa.Column("input", sa.Text),
+        sa.Column("context", sa.Text),
+        sa.Column("fault", sa.Text),
+        sa.Column("strikes", sa.Integer, nullable=False),
+        sa.Column("outcome", sa.Text),
+        sa.Column("label", sa.JSON),
+        sa.PrimaryKeyConstraint("job_id", "row", name="pk_inputs"),
+    )
+    op.create_table(
+        "uploads",
+        _job_id("uploads"),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", name="pk_uploads"),
+    )
+
+
 def upgrade() -> None:
     _guard_promotion()
     _total_traffic()
+    _prepare_review()
+    _prepare_labelling()
     op.add_column("examples", sa.Column("role", sa.Text, nullable=False, server_default="scored"))
     op.execute(
         "UPDATE examples SET role = 'test' WHERE job_id IN (SELECT id FROM jobs WHERE kind = 'evaluation')"
@@ -81,5 +122,6 @@ def upgrade() -> None:
         sa.Column("decider", sa.JSON, nullable=False),
         sa.Column("checked", sa.JSON),
         sa.Column("search", sa.JSON),
+        sa.Column("checked_rows", sa.JSON),
         sa.PrimaryKeyConstraint("job_id", name="pk_deciders"),
     )
