@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
-from textual_bayes.calibration.decider import Conditions, Evidence, FieldScore
+from textual_bayes.calibration.decider import Calibration, Conditions, Evidence, FieldScore, TierName, escalates
 from textual_bayes.ensemble.polling import Poll, Rule
 from textual_bayes.models.chat import Usage
 from textual_bayes.task.answers.base import AnswerType
@@ -39,13 +40,16 @@ class Attempt:
     learned_score: float | None = None
     """The probability that a learned decider gave the answer."""
     chances: dict[str, float] = field(default_factory=dict)
-    """That decider's probability for each label that has a `max_miss`."""
+    """That decider's probability for each label that has a `max_miss`, or in cross-validation for all."""
     withheld: bool = False
     """Whether the answer is an abstention under any threshold, as when it says "unanswerable"."""
     conditions: Conditions | None = None
     support: float | None = None
     """A plain vote's score, for an answer that has fields or a tolerance."""
     fields: dict[str, FieldScore] = field(default_factory=dict)
+    answered_by: TierName = "answer"
+    fallback: "Attempt | None" = None
+    """The fallback model's attempt at the same row, if both were asked so as to calibrate a cascade."""
 
     @staticmethod
     def of(poll: Poll, evidence: Evidence, watched: Collection[str] = ()) -> "Attempt":
@@ -62,6 +66,7 @@ class Attempt:
             conditions=evidence.conditions,
             support=evidence.support,
             fields=dict(evidence.fields),
+            answered_by=evidence.answered_by,
         )
 
     def with_graded_fields(self, answer_type: AnswerType, targets: Sequence[str]) -> "Attempt":
@@ -91,7 +96,16 @@ class Attempt:
             conditions=self.conditions or Conditions(),
             support=self.support,
             fields=self.fields,
+            answered_by=self.answered_by,
         )
+
+    def as_served(self, calibration: Calibration | None) -> Self:
+        """Returns the attempt of the model whose answer a cascade gives under this calibration."""
+        second = self.fallback
+        if not (second and calibration and second.answer is not None):
+            return self
+        is_escalated = escalates(calibration, self.evidence(calibration.rule))
+        return replace(self, **vars(second)) if is_escalated else self
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,7 @@ def _whole(
         if task.choices
         else heard[given.index(answer)].correct,
         learned_score=float(probabilities[near].sum()),
+        chances=dict(zip(task.choices, probabilities.tolist(), strict=False)),
         withheld=answer_type.is_unanswerable(answer),
     )
 

@@ -25,7 +25,8 @@ class AnswerStore:
 
     def behind(self, job: StoredJob, limit: int | None = None) -> list[Answer]:
         """Returns the answers behind a job's current calibration. The job itself holds those of its first."""
-        return self.page(job.calibration_id or job.id, limit).items or self.page(job.id, limit).items
+        given = self.page(job.calibration_id or job.id, limit).items or self.page(job.id, limit).items
+        return [answer.as_served(job.calibration) for answer in given]
 
     def missing(self, job_id: str, places: range) -> list[int]:
         query = select(answers.c.place).where(
