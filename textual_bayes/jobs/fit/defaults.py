@@ -50,7 +50,7 @@ def with_defaults(spec: JobSpec, has_surrogate: bool = True) -> JobConfig:
     fields["models"] = spec.models.model_copy(update={"prior": spec.models.prior or _prior(spec)})
     fields["sampler"] = _sampler(spec, is_learned, has_surrogate)
     if spec.structured_output is None:
-        fields["structured_output"] = _suits_structured_output(spec)
+        fields["structured_output"] = suits_structured_output(spec)
     if spec.demonstrations is None and (spec.pipeline or not is_learned):
         fields["demonstrations"] = 0
     if spec.is_long:
@@ -91,7 +91,7 @@ def _answer_type(spec: JobSpec) -> AnswerTypeName:
     return spec.answer_type or ("long" if spec.is_long else infer_answer_type(spec.choices or (), targets))
 
 
-def _suits_structured_output(spec: JobSpec) -> bool:
+def suits_structured_output(spec: JobConfig) -> bool:
     model = spec.answer_model
     if model.is_local or spec.sampler.likelihood == "reasoned":
         return False

@@ -41,10 +41,13 @@ _TEMPLATE_TOKENS = 128
 
 
 def prepare(
-    assembly: Assembly, examples: Sequence[Example], run: Callable[[Coroutine[Any, Any, Plan]], Plan]
+    assembly: Assembly,
+    examples: Sequence[Example],
+    run: Callable[[Coroutine[Any, Any, Plan]], Plan],
+    kept: Plan | None = None,
 ) -> tuple[Plan, list[str]]:
     """Returns the plan, with the embedding pinned, and a warning if there is none to be had."""
-    plan = run(make_plan(assembly, examples))
+    plan = run(_renew(assembly, kept, examples) if kept else make_plan(assembly, examples))
     try:
         encoder = assembly.models.encoders.current() if assembly.config.is_learned else None
     except ModelUnavailable as error:
@@ -69,6 +72,17 @@ async def make_plan(assembly: Assembly, examples: Sequence[Example]) -> Plan:
     if options.beta is None and target.examples and target.is_random:
         plan = replace(plan, beta=min(plan.beta, beta_for(await likelihood_noise(key.fold("noise"), target))))
     return plan
+
+
+async def _renew(assembly: Assembly, plan: Plan, examples: Sequence[Example]) -> Plan:
+    """Returns an earlier job's plan for a refit's rows and answering model. It asks no prior or critic."""
+    if assembly.local_model:
+        plan = replace(plan, surrogate=plan.surrogate or await assembly.local_model.info())
+        await _check_lengths(assembly, plan, examples)
+    await _check_judge(assembly)
+    if plan.plain is None:
+        return plan
+    return replace(plan, logprobs=await _probe(assembly, Parameter(plan.plain), examples))
 
 
 async def _plan_prompts(assembly: Assembly) -> Plan:
