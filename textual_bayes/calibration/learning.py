@@ -37,9 +37,11 @@ TOKEN_PRICE = 0.04
 """The share of the log loss that demonstrations must save for each doubling of a call's tokens."""
 
 
-def in_asking_order(key: Key, examples: Sequence[Example]) -> list[Example]:
+def in_asking_order(key: Key, examples: Sequence[Example], first: Sequence[int] = ()) -> list[Example]:
     """Returns the rows that speakers may answer. None is a shown row, whose label a prompt may hold."""
-    return [example for example in _shuffled(key, examples) if example.role != "shown"]
+    places = {row: place for place, row in enumerate(first)}
+    rows = [example for example in _shuffled(key, examples) if example.role != "shown"]
+    return sorted(rows, key=lambda example: places.get(example.row, len(places)))
 
 
 def _shuffled(key: Key, examples: Sequence[Example]) -> list[Example]:
@@ -60,6 +62,8 @@ class Learner:
     signal: Signal
     shortlists: bool = False
     """Whether the model scores choices one by one, so that a shortlist saves work."""
+    first: Sequence[int] = ()
+    """The rows to ask before any others."""
 
     @property
     def task(self) -> Task:
@@ -67,7 +71,7 @@ class Learner:
 
     def rows(self, most: int) -> list[Example]:
         """Returns rows for speakers to answer, each with its shortlist."""
-        rows = in_asking_order(self.hearing.key, self.examples)[:most]
+        rows = in_asking_order(self.hearing.key, self.examples, self.first)[:most]
         if not (self.shortlists and self.task.choices):
             return rows
         outputs = self._of_choices[1]

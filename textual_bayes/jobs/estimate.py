@@ -93,10 +93,11 @@ def estimate(
 
 
 def estimate_recalibration(
-    config: JobConfig, examples: Sequence[Example], models: Models, plan: Plan | None
+    config: JobConfig, examples: Sequence[Example], models: Models, plan: Plan | None, stored: int = 0
 ) -> Estimate:
+    """Returns a recalibration's estimate. It need not ask again for the `stored` replies to fit rows."""
     certified = sum(example.role == "certify" for example in examples)
-    phases = {"committee": _committee(config, examples)} if certified < len(examples) else {}
+    phases = {"committee": _committee(config, examples, stored)} if certified < len(examples) else {}
     phases["answer"] = Work(_polling_calls(config, certified))
     return _Sizes(config, examples, plan).price(phases, models)
 
@@ -248,10 +249,10 @@ def _pilot(config: JobConfig, shown: int, scored: int) -> Work:
     return Work(calls, prefixes=len(COUNTS) * config.is_learned * config.answer_model.is_local)
 
 
-def _committee(config: JobConfig, examples: Sequence[Example]) -> Work:
+def _committee(config: JobConfig, examples: Sequence[Example], stored: int = 0) -> Work:
     rows, most = asked_rows(config, examples), max(FINALISTS, config.voting.samples + 1)
     speakers = most if config.calibration.promises else min(most, USUAL_SPEAKERS)
-    replies = speakers * rows + (CANDIDATES - FINALISTS) * SCREENING_ROWS + TRIAL_ROWS
+    replies = max(0, speakers * rows + (CANDIDATES - FINALISTS) * SCREENING_ROWS + TRIAL_ROWS - stored)
     return Work(_answering_calls(config, replies), prefixes=CANDIDATES * config.answer_model.is_local)
 
 

@@ -58,9 +58,7 @@ class Study:
 
     def pilot(self, later_calls: int = 0) -> Plan:
         """Returns the plan with its format, and any extras that leave room for `later_calls`."""
-        config, study = self.assembly.config, self
-        if config.prompt and not config.answer_model.is_local and not (config.is_long or config.has_fields):
-            study = self._under(own_format=self._own_format())
+        config, study = self.assembly.config, self.with_format()
         if not config.is_learned:
             return study.plan
         plain = study._plain
@@ -72,6 +70,13 @@ class Study:
             critic, key = ChainBuilder(study.assembly, study.plan).critic(), self._key.fold("lessons")
             study = study._under(lessons=self.clerk.run(critic.draw_lessons(key, plain, study._shown)))
         return study.plan
+
+    def with_format(self) -> "Study":
+        """Returns the study under the answer format that suits the user's own prompt and this model."""
+        config = self.assembly.config
+        if config.prompt and not config.answer_model.is_local and not (config.is_long or config.has_fields):
+            return self._under(own_format=self._own_format())
+        return self
 
     def learn(self, posterior: WeightedPrompts, best: Parameter) -> tuple[StoredDecider, list[Answer]]:
         """Returns the decider, with the attempts that it made at rows which it was not fitted to."""
@@ -209,13 +214,13 @@ def _near(task: Task) -> Flags | None:
 def run_pilot(slice_: Slice) -> bool:
     calls = slice_.job.estimate.calls if slice_.job.estimate else 0
     try:
-        return slice_.finish(plan=_study(slice_).pilot(calls))
+        return slice_.finish(plan=study_of(slice_).pilot(calls))
     except TurnOver:
         return False
 
 
 def choose_committee(slice_: Slice) -> bool:
-    job, steps, study = slice_.job, slice_.storage.steps, _study(slice_)
+    job, steps, study = slice_.job, slice_.storage.steps, study_of(slice_)
     owner = job.owner or job.id
     try:
         stored, attempts = study.learn(steps.posterior(owner, job.config.sampler), steps.best(owner))
@@ -230,5 +235,5 @@ def choose_committee(slice_: Slice) -> bool:
     return slice_.finish(store)
 
 
-def _study(slice_: Slice) -> Study:
+def study_of(slice_: Slice) -> Study:
     return Study(slice_.assembly, slice_.plan, slice_.examples(), RunClerk(slice_))
