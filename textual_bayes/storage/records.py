@@ -14,6 +14,7 @@ from textual_bayes.sampler.prior import PromptStyle
 from textual_bayes.sampler.state import Prompt
 from textual_bayes.schemas.config import CalibrationOptions, JobConfig
 from textual_bayes.schemas.evaluations import EvaluationOptions
+from textual_bayes.schemas.jobs import Refit
 from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.schemas.runs import Estimate, Status
 from textual_bayes.surrogate.interface import SurrogateInfo
@@ -53,6 +54,8 @@ class Plan:
     demonstrations: int = 0
     refused: tuple[int, ...] = ()
     """The shown and scored rows that the answering model turns down, and that the chains leave out."""
+    asked: tuple[int, ...] = ()
+    """The rows that candidates answer first. A refit chooses them, so that stored replies serve again."""
 
     @classmethod
     def of(cls, posterior: PosteriorDocument) -> "Plan":
@@ -104,6 +107,12 @@ class StoredJob:
     calibration: Calibration | None = None
     alarm: str | None = None
     estimate: Estimate | None = None
+    parent: str | None = None
+    against: JobVersion | None = None
+    """The job that the run is compared with."""
+    refit: Refit | None = None
+    corrections: tuple[int, ...] | None = None
+    """The rows that came from feedback outside an audit, and so can never certify."""
 
     @property
     def has_users_labels(self) -> bool:
@@ -156,3 +165,9 @@ class Draft:
     """A decider that the run keeps as it is."""
     inherited: Sequence[str] = ()
     """The promises, among `PROMISES`, that the run takes over from its job without being asked to."""
+    stage: str | None = None
+    """A phase without units that the run starts in, and that a request ends."""
+    parent: str | None = None
+    against: JobVersion | None = None
+    refit: Refit | None = None
+    corrections: tuple[int, ...] | None = None

@@ -186,13 +186,14 @@ def _replay(connection: Connection, draft: Draft) -> str:
 def job_row(draft: Draft) -> dict[str, Any]:
     documents = ("config", "estimate", "payer", "plan", "options", "warnings", "inherited")
     plain = ("kind", "owner", "calibration_id", "inexact_reason", "idempotency_key", "request_digest")
+    lineage = ("parent", "against", "refit", "corrections")
     return {
         "id": new_id(ID_PREFIXES[draft.kind]),
         "status": "queued",
-        "stage": draft.units[0][0] if draft.units else "",
+        "stage": draft.stage or (draft.units[0][0] if draft.units else ""),
         "created_at": now(),
         "started_at": now(),
-        **{name: to_jsonable_python(getattr(draft, name)) for name in (*documents, *plain)},
+        **{name: to_jsonable_python(getattr(draft, name)) for name in (*documents, *plain, *lineage)},
     }
 
 

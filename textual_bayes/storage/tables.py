@@ -96,6 +96,11 @@ jobs = Table(
     Column("warnings", Document),
     Column("ensembles", Document),
     Column("result", Document),
+    # The job and calibration that a run is compared with.
+    Column("against", Document),
+    Column("refit", Document),
+    # The numbers of a job's rows that came from feedback outside an audit, and so can never certify.
+    Column("corrections", Document),
     Index("ix_jobs_owner", "owner"),
     Index("ix_jobs_calibration", "calibration_id"),
 )
@@ -238,6 +243,7 @@ predictions = Table(
     # Whether the row has been added to `traffic`.
     Column("counted", Boolean, nullable=False, server_default=false()),
     Column("abstain_reason", Text),
+    Column("answered_by", Text),
     # A random number. The audit takes the least that it has not drawn yet, and notes when it did.
     Column("lot", Double, nullable=False, default=SystemRandom().random, server_default="0"),
     Column("drawn_at", Double),
@@ -312,6 +318,14 @@ reservations = Table(
 # Each row is one of a provider's rate limits, with the time up to which its allowance is booked.
 timelines = Table(
     "timelines", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False)
+)
+
+# What a user has ended from the dashboard, until it would have lapsed anyway: a session, or a warning.
+dismissals = Table(
+    "dismissals",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
 )
 
 workers = Table(

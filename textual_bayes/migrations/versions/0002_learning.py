@@ -48,6 +48,7 @@ def _total_traffic() -> None:
 
 def _prepare_review() -> None:
     op.add_column("predictions", sa.Column("abstain_reason", sa.Text))
+    op.add_column("predictions", sa.Column("answered_by", sa.Text))
     op.add_column("predictions", sa.Column("lot", sa.Double, nullable=False, server_default="0"))
     op.add_column("predictions", sa.Column("drawn_at", sa.Double))
     # SQLite's random number is a 64-bit integer.
@@ -90,6 +91,14 @@ def upgrade() -> None:
     _total_traffic()
     _prepare_review()
     _prepare_labelling()
+    for name in ("against", "refit", "corrections"):
+        op.add_column("jobs", sa.Column(name, sa.JSON))
+    op.create_table(
+        "dismissals",
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_dismissals"),
+    )
     op.add_column("examples", sa.Column("role", sa.Text, nullable=False, server_default="scored"))
     op.execute(
         "UPDATE examples SET role = 'test' WHERE job_id IN (SELECT id FROM jobs WHERE kind = 'evaluation')"
