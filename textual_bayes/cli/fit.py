@@ -80,6 +80,9 @@ def fit(
     chains: Annotated[int | None, _sampler("Chains to run.")] = None,
     warmup: Annotated[int | None, _sampler("Steps of each chain that are discarded.")] = None,
     steps: Annotated[int | None, _sampler("Steps of each chain after warm-up.")] = None,
+    max_steps: Annotated[
+        int | None, _sampler("Go on until the chains converge, up to this many steps.")
+    ] = None,
     thin: Annotated[int | None, _sampler("Keep every n-th step as a sample.")] = None,
     beta: Annotated[float | None, _sampler("The likelihood's weight; 1 is Bayes' rule.")] = None,
     likelihood: Annotated[str | None, _sampler("direct, verbatim, reasoned or graded.")] = None,
@@ -108,7 +111,7 @@ def fit(
     # The two files seldom come from one program, so they share no encoding.
     as_prompt = Layout(encoding=prompt_encoding, option=lambda name: f"--prompt-{name}", notify=layout.notify)
     misses = rates_by_label(max_miss or (), "--max-miss")
-    schedule = given(chains=chains, warmup=warmup, steps=steps, thin=thin)
+    schedule = given(chains=chains, warmup=warmup, steps=steps, max_steps=max_steps, thin=thin)
     flagged = given(
         prompt=prompt_file and read_prompt(prompt_file, as_prompt),
         constraints=constraints,

@@ -100,6 +100,8 @@ class SamplerOptions(StrictModel):
     warmup: Annotated[int, Field(ge=0, le=MOST_STEPS)] = 10
     steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 20
     """The steps that each chain takes after warm-up."""
+    max_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] | None = None
+    """Chains that have not converged go on up to this many steps, as far as the budget allows."""
     thin: Annotated[int, Field(ge=1)] = 1
     beta: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
     """The weight of the likelihood. By default 1, or for a random likelihood, set from its measured noise."""

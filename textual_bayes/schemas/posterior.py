@@ -24,6 +24,7 @@ SINCE_VERSION_1: Final[dict[str, Any]] = {
         **dict.fromkeys(["prompt", "unanswerable", "decider", "demonstrations"], True),
         **dict.fromkeys(["object_schema", "ordered", "tolerance", "structured_output"], True),
         "models": {"prior"},
+        "sampler": {"max_steps"},
         "calibration": {"max_miss"},
     },
     "calibration": {"misses", "committee", "gains", "warnings", "conditions", "fields", "cascade"},

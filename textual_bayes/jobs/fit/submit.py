@@ -84,6 +84,7 @@ def draft_extension(
         is_free = request.name not in (None, parent.config.name) or storage.jobs.holds_name(parent.id)
         fields["promote"] = None if is_free and not parent.has_users_labels else False
     fields["sampler"]["steps"] += request.steps
+    fields["sampler"]["max_steps"] = None
     examples = rows.current_rows(parent, storage)
     if parent.config.is_learned and not can_be_learned_from(examples):
         fields["decider"] = "agreement"
