@@ -1,4 +1,4 @@
-"""The tasks of the results pages: each one's job, and its rows."""
+"""The tasks of the benchmarks: each one's job, and its rows, which are in FOLDER/TASK/{train,test}.jsonl."""
 
 import json
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ TREC = Task(
         "initial_prompt": "Classify the question by the kind of answer that it asks for.",
         "choices": ["abbreviation", "description", "entity", "human", "location", "number"],
     },
-    # To keep the whole page within three hours of two cores.
+    # The smallest model keeps `benchmarks.tuning` under an hour.
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
 )
 TRIVIAQA = Task(
@@ -72,8 +72,6 @@ TRIVIAQA = Task(
         "models": {"answer": {"name": "local", "temperature": 0.5}},
     },
 )
-TASKS = (SENTIMENT, TREC, TRIVIAQA)
-
 AG_NEWS = Task(
     "ag_news",
     {
@@ -102,15 +100,3 @@ BANKING77 = Task(
         "initial_prompt": "Classify the bank customer's message by its intent.",
     },
 )
-
-# No move here asks the critic, so the two runs differ in their likelihood alone.
-HOSTED = Task(
-    "sentiment",
-    SENTIMENT.job
-    | {
-        "models": {"answer": {"name": "larger/local", "max_output_tokens": 12}},
-        "sampler": {"chains": 2, "starts": 2, "warmup": 3, "steps": 3, "moves": {"regrow": 3, "redraw": 1}},
-    },
-)
-HOSTED_TRAINING_ROWS = 12
-HOSTED_SAMPLES = 2
