@@ -4,7 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from textual_bayes.calibration.decider import Calibration, Conditions, Evidence, FieldScore, TierName, escalates
+from textual_bayes.calibration.decider import (
+    Calibration,
+    Conditions,
+    Evidence,
+    FieldScore,
+    TierName,
+    escalates,
+)
 from textual_bayes.ensemble.polling import Poll, Rule
 from textual_bayes.models.chat import Usage
 from textual_bayes.task.answers.base import AnswerType

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from textual_bayes.calibration.decider import FEWEST_ROWS
 from textual_bayes.common.concurrency import in_thread
 from textual_bayes.common.seeds import Key
 from textual_bayes.evaluation import metrics
@@ -53,9 +54,11 @@ def live_report(reference: str, storage: Storage) -> LiveReport:
     from textual_bayes.evaluation.scoring import reliability  # SciPy takes a second to import.
 
     job = storage.jobs.get_succeeded(reference, "be watched")
-    rows = storage.predictions.labelled(job, WINDOW)
+    audited, labelled = storage.predictions.audited(job, WINDOW), storage.predictions.labelled(job, WINDOW)
     made, abstained = storage.predictions.count(job)
-    alarm = _alarm(job, rows)
+    alarm = _alarm(job, audited) or _alarm(job, labelled)
+    # Reviewed abstentions are the hardest inputs, and would make the job look worse than it is.
+    rows = audited if len(audited) >= FEWEST_ROWS else labelled
     report = LiveReport(
         job=job.id,
         predictions=made,
@@ -85,7 +88,9 @@ def _promised(rows: Sequence[Labelled]) -> list[Labelled]:
 
 def update_alarm(job: StoredJob, storage: Storage) -> str | None:
     """Stores and returns what the feedback on the job's current calibration warns of."""
-    alarm = _alarm(job, storage.predictions.labelled(job, WINDOW))
+    store = storage.predictions
+    # The audit is tested by itself first, so that no amount of other feedback can hide what it shows.
+    alarm = _alarm(job, store.audited(job, WINDOW)) or _alarm(job, store.labelled(job, WINDOW))
     if alarm != job.alarm:
         storage.predictions.set_alarm(job, alarm)
     if alarm and not job.alarm:

@@ -2,15 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    Select,
     bindparam,
     case,
     delete,
@@ -19,6 +21,7 @@ from sqlalchemy import (
     insert,
     literal,
     select,
+    true,
     union_all,
     update,
 )
@@ -28,6 +31,8 @@ from textual_bayes.calibration.selection import CONFIDENCE_LIMITS, Stratum
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import NotFound
 from textual_bayes.schemas.predictions import Prediction
+from textual_bayes.schemas.review import MOST_DRAWN, StoredPrediction, as_target
+from textual_bayes.schemas.runs import Page
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.records import JobVersion, StoredJob
 from textual_bayes.storage.tables import AnyRow, jobs, names, now, predictions, traffic
@@ -37,6 +42,8 @@ _KEPT = predictions.c.expires_at > now()
 _NEWEST = predictions.c.created_at.desc()
 _ADD = insert(predictions).values(created_at=now(), expires_at=now() + bindparam("kept_seconds"))
 _HAS_FEEDBACK = predictions.c.targets.is_not(None)
+_DRAWN = predictions.c.drawn_at.is_not(None)
+_AS_DRAWN = predictions.c["drawn_at", "lot"]
 _UNCOUNTED = predictions.c.counted == false()
 _TOTALLED = predictions.c["job_id", "calibration_id", "abstain", "is_own", "counted"]
 _AT_ONCE = 1000
@@ -47,17 +54,22 @@ _VERSION = select(*jobs.c[JobVersion._fields]).where(
 )
 
 
-@dataclass(frozen=True)
-class StoredPrediction:
+class Served(NamedTuple):
     job_id: str
     question: Question
     answer: str | None
 
 
-class Reported(NamedTuple):
+@dataclass(frozen=True)
+class Reported:
     question: Question
     targets: tuple[str, ...]
     correct: bool | None
+    audited: bool
+    """Whether it is in the audit, and so a random sample of the traffic whatever else got feedback."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.question, self.targets, self.correct))
 
 
 class Labelled(NamedTuple):
@@ -81,7 +93,8 @@ class PredictionStore:
     def add(
         self, job: JobVersion, question: Question, prediction: Prediction, days: float, is_own: bool
     ) -> None:
-        row = prediction.model_dump(include={"id", "answer", "confidence", "calibrated", "abstain"}) | {
+        kept = {"id", "answer", "confidence", "calibrated", "abstain", "abstain_reason"}
+        row = prediction.model_dump(include=kept) | {
             "job_id": job.id,
             "calibration_id": job.calibration_id,
             "input": question.input,
@@ -93,7 +106,7 @@ class PredictionStore:
         with suppress(IntegrityError), self._database.writing() as connection:  # The job may be gone.
             connection.execute(_ADD, row)
 
-    def get(self, prediction_id: str) -> StoredPrediction:
+    def get(self, prediction_id: str) -> Served:
         with self._database.reading() as connection:
             row = connection.execute(
                 select(predictions).where(predictions.c.id == prediction_id, _KEPT)
@@ -102,7 +115,7 @@ class PredictionStore:
             raise NotFound(
                 f"no prediction has the id {shorten(prediction_id, 100)!r}: it expired, or was not stored"
             )
-        return StoredPrediction(row.job_id, Question(row.input, row.context), row.answer)
+        return Served(row.job_id, Question(row.input, row.context), row.answer)
 
     def label(self, prediction_id: str, targets: Sequence[str], correct: bool | None) -> None:
         statement = update(predictions).where(predictions.c.id == prediction_id)
@@ -121,6 +134,70 @@ class PredictionStore:
             parts = connection.execute(union_all(totals, latest)).all()
         return sum(made for made, _ in parts), sum(abstained for _, abstained in parts)
 
+    def page(
+        self,
+        job: StoredJob,
+        limit: int,
+        cursor: str | None = None,
+        *,
+        abstain: bool | None = None,
+        feedback: bool | None = None,
+        correct: bool | None = None,
+        audit: bool | None = None,
+    ) -> Page[StoredPrediction]:
+        """Returns a page of the job's predictions, newest first. A filter of None lets all through."""
+        own = predictions.c
+        query = _of(job.id).order_by(own.id.desc()).limit(limit + 1)
+        for wanted, condition in ((feedback, _HAS_FEEDBACK), (audit, _DRAWN)):
+            if wanted is not None:
+                query = query.where(condition if wanted else ~condition)
+        if correct is not None:
+            query = query.where(_HAS_FEEDBACK, own.correct == correct)
+        if cursor:
+            query = query.where(own.id < cursor)
+        with self._database.reading() as connection:
+            # The index keeps abstentions apart, so that a few are found at once among many answers.
+            kinds = (False, True) if abstain is None else (abstain,)
+            rows = [row for kind in kinds for row in connection.execute(query.where(own.abstain == kind))]
+        rows.sort(key=lambda row: row.id, reverse=True)
+        items = [_listed(row, job) for row in rows[:limit]]
+        return Page[StoredPrediction](items=items, next=items[-1].id if len(rows) > limit else None)
+
+    def find(self, job: StoredJob, prediction_id: str) -> StoredPrediction | None:
+        with self._database.reading() as connection:
+            row = connection.execute(_of(job.id).where(predictions.c.id == prediction_id)).first()
+        return _listed(row, job) if row else None
+
+    def count_waiting(self, job_id: str, most: int) -> int:
+        """Returns how many of the job's abstentions have no feedback, counting no further than `most`."""
+        own = predictions.c
+        waiting = _of(job_id, own.id).where(own.abstain == true(), ~_HAS_FEEDBACK).order_by(own.id.desc())
+        with self._database.reading() as connection:
+            return len(connection.execute(waiting.limit(most)).all())
+
+    def draw(self, job: StoredJob, size: int) -> list[StoredPrediction]:
+        """Draws predictions for the audit until `size` of them wait for feedback, and returns those.
+
+        It draws by lot alone. Passing over those that already have feedback would leave out the hard ones.
+        """
+        own = predictions.c
+        waiting = _of(job.id).where(_DRAWN, ~_HAS_FEEDBACK).order_by(*_AS_DRAWN).limit(size)
+        undrawn = _of(job.id, own.id, _HAS_FEEDBACK).where(~_DRAWN).order_by(own.lot).limit(MOST_DRAWN)
+        with self._database.writing() as connection:
+            lacking, drawn = size - len(connection.execute(waiting).all()), []
+            for prediction_id, has_feedback in connection.execute(undrawn).all() if lacking else ():
+                if lacking:
+                    drawn.append(prediction_id)
+                    lacking -= not has_feedback
+            if drawn:  # They share one time, so that their lots decide their order.
+                marking = update(predictions).where(own.id.in_(drawn), ~_DRAWN)
+                connection.execute(marking.values(drawn_at=connection.scalar(select(now()))))
+            return [_listed(row, job) for row in connection.execute(waiting)]
+
+    def count_audited(self, job_id: str) -> int:
+        with self._database.reading() as connection:
+            return len(_audited(connection, job_id))
+
     def labelled(self, job: StoredJob, limit: int) -> list[Labelled]:
         """Returns the latest graded predictions under the job's current calibration."""
         graded = predictions.c.correct.is_not(None)
@@ -128,12 +205,28 @@ class PredictionStore:
         with self._database.reading() as connection:
             return [Labelled(*row) for row in connection.execute(query.order_by(_NEWEST).limit(limit))]
 
-    def with_targets(self, job_id: str, limit: int) -> list[Reported]:
-        """Returns the latest questions that have feedback, with their targets, under any calibration."""
-        query = select(predictions).where(predictions.c.job_id == job_id, _HAS_FEEDBACK, _KEPT)
+    def audited(self, job: StoredJob, limit: int) -> list[Labelled]:
+        """Returns what `labelled` would, if only the audit had feedback."""
         with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(_NEWEST).limit(limit)).all()
-        return [Reported(Question(row.input, row.context), tuple(row.targets), row.correct) for row in rows]
+            columns = predictions.c[(*Labelled._fields, "calibration_id", "is_own", "created_at")]
+            rows = _audited(connection, job.id, *columns)
+        return [
+            Labelled(*row[: len(Labelled._fields)])
+            for row in sorted(rows, key=lambda row: row.created_at, reverse=True)
+            if row.calibration_id == job.calibration_id and row.is_own and row.correct is not None
+        ][:limit]
+
+    def with_targets(self, job_id: str, limit: int) -> list[Reported]:
+        """Returns the questions that have feedback, under any calibration: the audit, and then the latest."""
+        columns = predictions.c["id", "input", "context", "targets", "correct"]
+        with self._database.reading() as connection:
+            audit = {row.id: row for row in _audited(connection, job_id, *columns)}
+            query = _of(job_id, *columns).where(_HAS_FEEDBACK).order_by(_NEWEST).limit(limit)
+            others = [row for row in connection.execute(query) if row.id not in audit]
+        return [
+            Reported(Question(row.input, row.context), tuple(row.targets), row.correct, row.id in audit)
+            for row in [*audit.values(), *others][:limit]
+        ]
 
     def strata(self, job: StoredJob) -> dict[str | None, list[Stratum]]:
         """Returns the job's predictions in strata, for each calibration under which some have feedback."""
@@ -195,6 +288,24 @@ class PredictionStore:
             )
             sums = {name: traffic.c[name] + amount for name, amount in change.items()}
             connection.execute(statement.on_conflict_do_update(index_elements=traffic.primary_key, set_=sums))
+
+
+def _of(job_id: str, *columns: ColumnElement[Any]) -> Select[Any]:
+    return select(*(columns or predictions.c)).where(predictions.c.job_id == job_id, _KEPT)
+
+
+def _listed(row: AnyRow, job: StoredJob) -> StoredPrediction:
+    target = as_target(row.targets, job.config.task)
+    return StoredPrediction(**row._asdict(), target=target, audit=row.drawn_at is not None)
+
+
+def _audited(connection: Connection, job_id: str, *columns: ColumnElement[Any]) -> list[AnyRow]:
+    """Returns the drawn predictions up to the first that has no feedback.
+
+    Those after it do not count yet, or else a reviewer could pick the sample by skipping the hard ones.
+    """
+    query = _of(job_id, *columns, _HAS_FEEDBACK.label("has_feedback")).where(_DRAWN).order_by(*_AS_DRAWN)
+    return list(takewhile(lambda row: row.has_feedback, connection.execute(query).all()))
 
 
 def _strata(

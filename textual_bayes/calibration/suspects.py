@@ -1,0 +1,101 @@
+"""Which labels look wrong, judged by fits that did not see them.
+
+For choices, a label is taken to be the true choice, except that some share of the labels has been replaced
+at random (Bootkrajang and Kabán, 2012). That share is fitted together with how far to trust the committee and
+the classifier, so a clean file has few suspects however often the job is wrong about it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from textual_bayes.calibration.attempts import Attempt, CheckedRow
+from textual_bayes.calibration.learning import Learner, Learning
+from textual_bayes.calibration.readout import Flags, Floats
+from textual_bayes.task.answers.structured import Structured
+from textual_bayes.task.definition import Example, Task
+
+USUAL_NOISE = 0.03
+"""The share of wrong labels that is expected before the rows are seen."""
+NOISE_ROWS = 20
+"""The number of rows that this expectation weighs as."""
+MOST_NOISE = 0.3
+USUAL_WEIGHTS = (1.0, 0.0, 1.0, 0.5)
+"""The prior weights of the decider's log-probability and the classifier's output where the committee was
+asked, and of the classifier's output and the log of the choice's share where it was not."""
+WEIGHT_VARIANCE = 4.0
+
+
+def check_rows(learner: Learner, learning: Learning, attempts: Sequence[Attempt]) -> tuple[CheckedRow, ...]:
+    """Returns a check of each row that was learned from, given the attempts that cross-validation made."""
+    by_row = {example.row: attempt for (example, _), attempt in zip(learning.rows, attempts, strict=True)}
+    if learner.task.choices and not isinstance(learner.task.answer_type, Structured):
+        outputs = learner._of_choices[1]
+        taught = [example for example in learner.examples if example.row in outputs]
+        checks = _of_choices(learner.task, taught, by_row, outputs)
+    else:
+        checks = [_of_open_answer(row, attempt) for row, attempt in by_row.items()]
+    return tuple(replace(each, attempt=_slimmed(by_row.get(each.row))) for each in checks)
+
+
+def _of_choices(
+    task: Task, examples: Sequence[Example], attempts: Mapping[int, Attempt], outputs: Mapping[int, Floats]
+) -> list[CheckedRow]:
+    choices, is_correct = task.choices, task.answer_type.is_correct
+    accepted = {
+        targets: [is_correct(choice, targets) for choice in choices]
+        for targets in {example.targets for example in examples}
+    }
+    right = np.array([accepted[example.targets] for example in examples])
+    evidence, shares = np.zeros((*right.shape, len(USUAL_WEIGHTS))), np.log(right.sum(0) + 1)
+    for place, example in enumerate(examples):
+        if chances := example.row in attempts and attempts[example.row].chances:
+            decided = np.log([chances[choice] + 1e-6 for choice in choices])
+            evidence[place, :, :2] = np.column_stack([decided, outputs[example.row]])
+        else:
+            evidence[place, :, 2:] = np.column_stack([outputs[example.row], shares])
+    others = true_choices(evidence, right) * ~right
+    return [
+        CheckedRow(example.row, suspicion=round(float(own.sum()), 4), suggestion=choices[own.argmax()])
+        for example, own in zip(examples, others, strict=True)
+    ]
+
+
+def true_choices(evidence: Floats, right: Flags) -> Floats:
+    """Returns each row's probability of truly being each choice, given its evidence and its label.
+
+    The evidence is by row, choice and term. `USUAL_WEIGHTS` lists the terms.
+    """
+    means = np.array(USUAL_WEIGHTS)
+    replaced = 1 / (~right).sum(1, keepdims=True).clip(1)
+
+    def joint(theta: Floats) -> Floats:
+        chances: Floats = softmax(evidence @ theta[1:], axis=1)
+        return chances * np.where(right, 1 - theta[0], theta[0] * replaced)
+
+    def loss(theta: Floats) -> float:
+        noise, drift = theta[0], theta[1:] - means
+        prior = NOISE_ROWS * (USUAL_NOISE * np.log(noise) + (1 - USUAL_NOISE) * np.log1p(-noise))
+        return float(drift @ drift / WEIGHT_VARIANCE / 2 - prior - np.log(joint(theta).sum(1)).sum())
+
+    bounds = [(1e-4, MOST_NOISE), *[(0, None)] * len(means)]
+    chances = joint(minimize(loss, np.r_[USUAL_NOISE, means], method="L-BFGS-B", bounds=bounds).x)
+    shares: Floats = chances / chances.sum(1, keepdims=True)
+    return shares
+
+
+def _of_open_answer(row: int, attempt: Attempt) -> CheckedRow:
+    """Returns the check of a label that the job may dispute. Only its own confidence can speak against it."""
+    if attempt.answer is None or attempt.correct is None:
+        return CheckedRow(row)
+    if attempt.correct:
+        return CheckedRow(row, suspicion=0.0)
+    mislabelled, mistaken = USUAL_NOISE * attempt.score, (1 - USUAL_NOISE) * (1 - attempt.score)
+    return CheckedRow(row, None, round(mislabelled / (mislabelled + mistaken), 4), attempt.answer)
+
+
+def _slimmed(attempt: Attempt | None) -> Attempt | None:
+    return attempt and replace(attempt, answers=())
