@@ -17,7 +17,8 @@ SUSPECT = 0.5
 def job_rows(job: StoredJob, storage: Storage) -> list[LabelledRow]:
     """Returns the job's rows in order, as the calibration that it serves has them."""
     examples, task = current_rows(job, storage), job.config.task
-    checked = _cross_validated(job, storage, examples) | _certifying(job, storage, examples)
+    # A certify row is never suspect: correcting only the labels that the job disputes would void the bound.
+    checked = {each.row: each for each in checked_rows(job, storage)} | _certifying(job, storage, examples)
     rows = []
     for example in sorted(examples, key=lambda each: each.row):
         own = checked.get(example.row, CheckedRow(example.row))
@@ -43,22 +44,18 @@ def by_suspicion(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
     return sorted(rows, key=lambda row: -(row.suspicion or 0))
 
 
+def checked_rows(job: StoredJob, storage: Storage) -> tuple[CheckedRow, ...]:
+    """Returns what cross-validation made of the rows that the job's served decider was learned from."""
+    if not (job.calibration and job.calibration.committee):
+        return ()
+    stored = storage.deciders.get(job.calibration_id or job.id) or storage.deciders.get(job.id)
+    return (stored and stored.checked_rows) or ()
+
+
 def _add_answer(row: LabelledRow, attempt: Attempt, calibration: Calibration) -> None:
     decision = decide(calibration, attempt.evidence(calibration.rule))
     row.answer, row.correct = decision.answer, attempt.correct
     row.confidence, row.abstain = decision.confidence, decision.abstain
-
-
-def _cross_validated(job: StoredJob, storage: Storage, examples: Sequence[Example]) -> dict[int, CheckedRow]:
-    """Returns the checks of the rows that the served decider was learned from.
-
-    A certify row never has one: correcting only the labels that the model disputes would void the bound.
-    """
-    if not (job.calibration and job.calibration.committee):
-        return {}
-    stored = storage.deciders.get(job.calibration_id or job.id) or storage.deciders.get(job.id)
-    taught = {example.row for example in examples if example.role != "certify"}
-    return {each.row: each for each in (stored and stored.checked_rows) or () if each.row in taught}
 
 
 def _certifying(job: StoredJob, storage: Storage, examples: Sequence[Example]) -> dict[int, CheckedRow]:

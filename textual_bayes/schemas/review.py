@@ -26,6 +26,7 @@ class StoredPrediction(ResponseModel):
     calibrated: bool
     abstain: bool
     abstain_reason: str | None
+    answered_by: str
     target: Target | None
     """The right answer as feedback gave it, or null if there has been none."""
     correct: bool | None

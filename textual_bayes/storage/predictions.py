@@ -93,7 +93,7 @@ class PredictionStore:
     def add(
         self, job: JobVersion, question: Question, prediction: Prediction, days: float, is_own: bool
     ) -> None:
-        kept = {"id", "answer", "confidence", "calibrated", "abstain", "abstain_reason"}
+        kept = {"id", "answer", "confidence", "calibrated", "abstain", "abstain_reason", "answered_by"}
         row = prediction.model_dump(include=kept) | {
             "job_id": job.id,
             "calibration_id": job.calibration_id,
@@ -295,8 +295,12 @@ def _of(job_id: str, *columns: ColumnElement[Any]) -> Select[Any]:
 
 
 def _listed(row: AnyRow, job: StoredJob) -> StoredPrediction:
-    target = as_target(row.targets, job.config.task)
-    return StoredPrediction(**row._asdict(), target=target, audit=row.drawn_at is not None)
+    derived = {
+        "target": as_target(row.targets, job.config.task),
+        "audit": row.drawn_at is not None,
+        "answered_by": row.answered_by or "answer",
+    }
+    return StoredPrediction(**row._asdict() | derived)
 
 
 def _audited(connection: Connection, job_id: str, *columns: ColumnElement[Any]) -> list[AnyRow]:
