@@ -19,12 +19,16 @@ from textual_bayes.jobs.rows import (
     unseen,
     with_role,
 )
+from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
 from textual_bayes.schemas.config import JobConfig
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.task.answers.base import words
 from textual_bayes.task.definition import Example, Question, Role
 
 SCORED_ROWS = 24
 """The rows that the chains score for a learned decider. More would slow them and make them stick."""
+SURROGATE_ROWS = 16
+"""The same where the surrogate scores them, as its probabilities are less noisy than grades."""
 CHAIN_ROWS = 50
 """The same by default for a plain vote."""
 MOST_CHAIN_ROWS = 2 * CHAIN_ROWS
@@ -78,15 +82,19 @@ def with_labels(config: JobConfig, examples: Sequence[Example], given: Sequence[
     return after(known, _as(role, unquoted(config, unseen(given, examples))))
 
 
-def split_again(config: JobConfig, examples: Sequence[Example]) -> tuple[list[Example], list[str]]:
+def split_again(
+    config: JobConfig, examples: Sequence[Example], job: StoredJob | None = None
+) -> tuple[list[Example], list[str]]:
     """Returns a job's rows with enough fit rows set aside to certify its promises, and any warnings."""
-    certify, fit = with_role(examples, "certify"), with_role(examples, "fit")
+    certify, corrections = with_role(examples, "certify"), set(job.corrections or ()) if job else ()
+    fit = [each for each in with_role(examples, "fit") if each.row not in corrections]
     if not config.calibration.promises or not lacking(config, certify):
         return list(examples), []
     # The rows on which the pilot made a choice certify only if the promises would otherwise be starved.
     trial = TRIAL_ROWS if config.demonstrations is None or config.prompt else 0
-    piloted = {example.row for example in in_asking_order(learning_key(config), examples)[:trial]}
-    untouched = _in_proportion(config, [each for each in fit if each.row not in piloted], "certify")
+    first = job.plan.asked if job and job.plan else ()
+    piloted = {example.row for example in in_asking_order(learning_key(config), examples, first)[:trial]}
+    untouched = in_proportion(config, [each for each in fit if each.row not in piloted], "certify")
     wanted = max(
         0, min(certify_rows(config, examples) - len(certify), count_fit_rows(examples) - FEWEST_ROWS)
     )
@@ -190,12 +198,12 @@ def _with_few_scored(config: JobConfig, examples: Sequence[Example]) -> list[Exa
     if len(scored) <= MOST_CHAIN_ROWS:
         return list(examples)
     questions = [commonest(own, config.sampler.seed) for own in _copies(scored)]
-    kept = _in_proportion(config, questions, "scored", every_label_first=True)[:CHAIN_ROWS]
+    kept = in_proportion(config, questions, "scored", every_label_first=True)[:CHAIN_ROWS]
     return [*kept, *(example for example in examples if example.role != "scored")]
 
 
 def _for_learning(config: JobConfig, examples: Sequence[Example]) -> list[Example]:
-    rows = _in_proportion(
+    rows = in_proportion(
         config, [commonest(own, config.sampler.seed) for own in _copies(examples)], "certify"
     )
     hidden = round((config.calibration.fraction or 0) * len(rows))
@@ -206,10 +214,11 @@ def _for_learning(config: JobConfig, examples: Sequence[Example]) -> list[Exampl
             f"decider: 'learned' needs {FEWEST_ROWS} rows to fit, and only {len(rest)} are left"
         )
 
-    rest = _in_proportion(config, rest, "shown", every_label_first=True)
+    rest = in_proportion(config, rest, "shown", every_label_first=True)
     shown = _shown_rows(config, len(rest), seen)
-    others = _in_proportion(config, rest[shown:], "scored", every_label_first=True)
-    scored = min(SCORED_ROWS, max(1, seen - shown)) if config.is_scored else 0
+    others = in_proportion(config, rest[shown:], "scored", every_label_first=True)
+    most = SCORED_ROWS if config.sampler.likelihood in ANSWERING_LIKELIHOODS else SURROGATE_ROWS
+    scored = min(most, max(1, seen - shown)) if config.is_scored else 0
     return [
         *_as("certify", certify),
         *_as("shown", rest[:shown]),
@@ -226,7 +235,7 @@ def _shown_rows(config: JobConfig, rows: int, seen: int) -> int:
     return max(0, usual) if is_wanted else 0
 
 
-def _in_proportion(
+def in_proportion(
     config: JobConfig, examples: Sequence[Example], purpose: str, every_label_first: bool = False
 ) -> list[Example]:
     """Returns the rows in a random order in which any stretch has its share of each label."""
