@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Select, func, select, tuple_
+from sqlalchemy import Connection, Select, func, select, tuple_, update
 
 from textual_bayes.ensemble.prompts import Voters, WeightedPrompts
 from textual_bayes.errors import NotFound
@@ -19,7 +19,7 @@ from textual_bayes.schemas.jobs import Sample, Step
 from textual_bayes.schemas.runs import Page
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.runs import load_examples
-from textual_bayes.storage.tables import AnyRow, steps, work
+from textual_bayes.storage.tables import AnyRow, jobs, steps, work
 from textual_bayes.task.definition import Parameter
 
 CURSOR_PATTERN = r"^[0-9]{1,9}\.[0-9]{1,9}$"
@@ -199,6 +199,16 @@ class StepStore:
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
         return rows[:limit], f"{rows[limit - 1].chain}.{rows[limit - 1].step}" if len(rows) > limit else None
+
+
+def lengthen_chains(connection: Connection, job_id: str, options: SamplerOptions) -> None:
+    """Gives a job's finished chains the longer schedule of `options`, and has them summarised again."""
+    config = connection.execute(select(jobs.c.config).where(jobs.c.id == job_id)).scalar_one()
+    longer = config | {"sampler": options.model_dump(mode="json")}
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(config=longer))
+    reopen = update(work).where(work.c.job_id == job_id).values(done=False, free_at=0, woken_at=0)
+    connection.execute(reopen.where(work.c.stage == "sample").values(size=options.schedule.length))
+    connection.execute(reopen.where(work.c.stage == "summarise"))
 
 
 def _parameters(connection: Connection, job_id: str, rows: Sequence[AnyRow]) -> Voters:

@@ -8,12 +8,14 @@ from textual_bayes.errors import Conflict
 from textual_bayes.jobs.calibrate import answer_held_out, fit_calibration
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.jobs.fit.checks import UNREPEATABLE, check_readable, scores_repeat
+from textual_bayes.jobs.fit.convergence import OUT_OF_BUDGET, can_afford, next_round
 from textual_bayes.jobs.fit.plan import prepare
 from textual_bayes.jobs.learning import choose_committee, run_pilot
 from textual_bayes.jobs.runs import RunKind, Slice
 from textual_bayes.sampler.diagnostics import History, diagnose
 from textual_bayes.storage.calibrations import attach_calibration
 from textual_bayes.storage.runs import add_inexact_reason, add_warnings
+from textual_bayes.storage.steps import lengthen_chains
 
 
 def _prepare(slice_: Slice) -> bool:
@@ -42,15 +44,22 @@ def _sample(slice_: Slice) -> bool:
 
 
 def _summarise(slice_: Slice) -> bool:
-    config = slice_.job.config
+    job_id, config = slice_.job.id, slice_.job.config
     if config.is_prompt_alone:  # No text was sampled, so there is nothing to converge.
         check_readable(slice_, None)
         return slice_.finish()
     history = History(config.sampler.schedule, slice_.examples("scored"))
-    slice_.storage.steps.replay(slice_.job.id, history)
+    slice_.storage.steps.replay(job_id, history)
     check_readable(slice_, history)
     relies_on_surrogate = config.sampler.likelihood != "graded" and not config.answer_model.is_local
-    return slice_.finish(diagnostics=diagnose(history, relies_on_surrogate and history.has_examples))
+    diagnostics = diagnose(history, relies_on_surrogate and history.has_examples)
+    longer = next_round(config, diagnostics)
+    if longer and can_afford(slice_, longer):
+        return slice_.finish(lambda connection: lengthen_chains(connection, job_id, longer.sampler))
+    warnings = [OUT_OF_BUDGET] if longer else []
+    return slice_.finish(
+        lambda connection: add_warnings(connection, job_id, warnings), diagnostics=diagnostics
+    )
 
 
 def _calibrate(slice_: Slice) -> bool:
