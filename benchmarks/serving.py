@@ -24,10 +24,14 @@ def service(home, **settings):
         yield client, backend
 
 
-def finish(client, started):
+def finish(client, started, watch=lambda run: None):
+    def pause(run):
+        watch(run)
+        time.sleep(2)  # Polling costs the cores too.
+
     if started.status not in ("succeeded", "queued", "running"):
         client.resume(started)
-    ended = client.wait(started, on_progress=lambda _: time.sleep(3))  # Polling costs the cores too.
+    ended = client.wait(started, on_progress=pause)
     if ended.status != "succeeded":
         raise RuntimeError(f"{ended.id} ended as {ended.status}: {ended.error}")
     return ended

@@ -2,7 +2,7 @@
 
     python -m benchmarks.peers FOLDER [--tasks TASK ...] [--methods METHOD ...]
 
-FOLDER is as for `benchmarks.confidence`. A part is one method on one task. A part whose marks are in
+FOLDER is as for `benchmarks.convergence`. A part is one method on one task. A part whose marks are in
 `benchmarks/peers/marks` is skipped, and so is one that another such command is running. An interrupted part
 goes on where it stopped. To run one afresh, delete its marks and its folder in `benchmarks/runs/peers`.
 """

@@ -26,7 +26,8 @@ R_HAT_CAP = 100.0
 ESS_A_CHAIN = 10
 FEWEST_PROMPTS = 3
 REPEATED_SHARE = 0.8
-"""A prior repeats itself if its three likeliest texts make up this share of its draws."""
+"""A prior repeats itself if three texts make up this share of its draws, and a chain idles if this share of
+its proposals changes nothing."""
 LOWEST_ACCEPTANCE = 0.05
 LOWEST_AUC = 0.65
 FEWEST_TRIALS = 5
@@ -34,6 +35,10 @@ QUOTE_WORDS = range(4, 7)
 """A prompt quotes an input if it has six of its words in a row, or all of an input of four or five."""
 
 _INDEPENDENT = "The samples are independent draws from the prior. No example has shaped them."
+_IDLE = (
+    "The chains mostly propose the prompts that they already hold, so more steps would not help. "
+    "Loosen the constraints, or give redraw more weight."
+)
 _FLAT = (
     "Every prompt scored the same, so the examples taught nothing: the answers were all right, all wrong, "
     "or all unreadable, as when max_output_tokens cuts them off."
@@ -87,6 +92,8 @@ class History:
         self.length: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
         self.changes: Counter[int] = Counter()
         """The number of accepted steps that changed a prompt's text, by chain."""
+        self.idle_steps = 0
+        """The number of steps that proposed the text that their chain held, in the same ids or in others."""
         self.outcomes: defaultdict[StepName, Counter[Outcome]] = defaultdict(Counter)
         self.sampled: set[int] = set()
         """Hashes of the distinct prompts among the samples."""
@@ -116,9 +123,9 @@ class History:
             return
         self.log_likelihood[chain].append(log_likelihood)
         self.length[chain].append(length)
-        self.changes[chain] += (
-            record.outcome == "accepted" and record.move != "refresh" and identity != previous
-        )
+        is_taken = record.outcome == "accepted" and record.move != "refresh"
+        self.changes[chain] += is_taken and identity != previous
+        self.idle_steps += record.outcome == "unchanged" or (is_taken and identity == previous)
         self.outcomes[record.move][record.outcome] += 1
         if step in self._schedule.samples and identity not in self.sampled:
             self.sampled.add(identity)
@@ -182,20 +189,26 @@ def diagnose(history: History, relies_on_surrogate: bool) -> Diagnostics:
 
 def _verdict(history: History, convergence: Sequence[Check]) -> tuple[Verdict, str]:
     chains, still = len(history.changes), sum(not changes for changes in history.changes.values())
+    is_idle = _is_idle(history)
     if still == chains:
-        return "stuck", (
-            "No chain changed its prompt after warm-up, so the samples understate the uncertainty. "
-            "Lower beta, give regrow more weight, or run more steps."
-        )
+        advice = _IDLE if is_idle else "Lower beta, give regrow more weight, or run more steps."
+        cause = "No chain changed its prompt after warm-up, so the samples understate the uncertainty."
+        return "stuck", f"{cause} {advice}"
     if min(map(len, history.length.values())) < FEWEST_STEPS:
         return "too_short", f"With fewer than {FEWEST_STEPS} steps a chain, convergence cannot be judged."
     if still or any(check.status != "ok" for check in convergence):
         cause = f"{still} of {chains} chains never moved" if still else "The chains have not converged"
-        return "unconverged", (
-            f"{cause}. The prompts make a usable ensemble, but not yet a fair sample of the posterior. "
-            "Run more steps, or lower beta."
-        )
+        advice = _IDLE if is_idle else "Run more steps, or lower beta."
+        use = "The prompts make a usable ensemble, but not yet a fair sample of the posterior."
+        return "unconverged", f"{cause}. {use} {advice}"
+    if is_idle:
+        return "converged", "The chains agree, but they mostly propose the prompts that they already hold."
     return "converged", "The chains move freely and agree, so the samples look like draws from the posterior."
+
+
+def _is_idle(history: History) -> bool:
+    steps = sum(outcomes.total() for outcomes in history.outcomes.values())
+    return steps >= FEWEST_STEPS and history.idle_steps >= REPEATED_SHARE * steps
 
 
 def _mixing(chains: Sequence[Sequence[float]], visits: int) -> tuple[float | None, float | None]:

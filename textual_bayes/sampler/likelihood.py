@@ -49,6 +49,11 @@ class Direct:
     """Whether to normalise over the choices. If not, a prompt also pays for replies that are none of them."""
     most_choices: int | None = None
     """If there are more choices than this, a row's targets are set against the same few others each time."""
+    epsilon: float | None = None
+    """If given, the probability is taken as a grade, as by `Graded`, and a text's is taken per token.
+
+    No one row can then outweigh the others, which would freeze a chain on the prompt that happens to suit it.
+    """
     random: ClassVar[bool] = False
 
     async def __call__(self, key: Key, parameter: Parameter, examples: Sequence[Example]) -> list[float]:
@@ -84,11 +89,18 @@ class Direct:
         if self.task.choices:
             results = await score_choices(self.surrogate, self.task.choices, openings, self.normalise)
         else:
-            results = await _score_texts(self.surrogate, self.task, examples, openings)
+            results = await _score_texts(self.surrogate, self.task, examples, openings, bool(self.epsilon))
         return [
-            clamp_logprob(float(np.logaddexp.reduce([logprobs[target] for target in example.targets])))
+            self._total([logprobs[target] for target in example.targets])
             for logprobs, example in zip(require(map(naming_row, results, examples)), examples, strict=True)
         ]
+
+    def _total(self, logprobs: Sequence[float]) -> float:
+        """Returns a row's log-likelihood, given the log-probability of each of its accepted targets."""
+        total = clamp_logprob(float(np.logaddexp.reduce(logprobs)))
+        if not self.epsilon:
+            return total
+        return _noisy_label(math.exp(total if self.task.choices else max(logprobs)), self.epsilon)
 
     def _shortlist(self, example: Example) -> tuple[str, ...]:
         if self.most_choices is None or len(self.task.choices) <= self.most_choices:
@@ -132,7 +144,11 @@ class Graded:
                 self.task.answer_type.grade(reply.answer, row.targets)
                 for reply, row in zip(replies, examples, strict=True)
             ]
-        return [math.log(self.epsilon + (1 - 2 * self.epsilon) * each) for each in grades]
+        return [_noisy_label(each, self.epsilon) for each in grades]
+
+
+def _noisy_label(grade: float, epsilon: float) -> float:
+    return math.log(epsilon + (1 - 2 * epsilon) * grade)
 
 
 async def run_examples(
@@ -152,7 +168,11 @@ def _abridged(question: Question, characters: int) -> Question:
 
 
 async def _score_texts(
-    surrogate: Surrogate, task: Task, examples: Sequence[Example], openings: Sequence[Opening]
+    surrogate: Surrogate,
+    task: Task,
+    examples: Sequence[Example],
+    openings: Sequence[Opening],
+    per_token: bool,
 ) -> list[dict[str, float] | ModelError]:
     requests = [
         ScoreRequest(messages=chat, prefill=prefill, text=f" {task.answer_type.written(target)}", stop="turn")
@@ -164,7 +184,8 @@ async def _score_texts(
     for example in examples:
         try:
             own = require(list(islice(scored, len(example.targets))))
-            results.append({target: each.logprob for target, each in zip(example.targets, own, strict=True)})
+            logprobs = [each.logprob / (len(each.tokens) if per_token else 1) for each in own]
+            results.append(dict(zip(example.targets, logprobs, strict=True)))
         except ModelError as error:
             results.append(error)
     return results

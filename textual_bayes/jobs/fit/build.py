@@ -87,8 +87,8 @@ class ChainBuilder:
         if options.likelihood == "graded":
             return Graded(assembly.task, assembly.system(), options.epsilon, assembly.grader())
         normalise = options.likelihood != "verbatim"
-        most = MOST_SCORED if assembly.config.is_learned else None
+        most, epsilon = (MOST_SCORED, options.epsilon) if assembly.config.is_learned else (None, None)
         # The surrogate's reply is opened with our mark, whatever format the answering model keeps.
         task = replace(assembly.task, own_format=None)
-        direct = Direct(task, assembly.surrogate(), self.quoted_characters, normalise, most)
+        direct = Direct(task, assembly.surrogate(), self.quoted_characters, normalise, most, epsilon)
         return Reasoned(direct, assembly.system()) if options.likelihood == "reasoned" else direct

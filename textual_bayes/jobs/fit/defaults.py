@@ -8,7 +8,7 @@ from textual_bayes.errors import InvalidInput
 from textual_bayes.jobs.roles import CHAIN_ROWS, MOST_CERTIFY_ROWS, default_fraction
 from textual_bayes.jobs.rows import count_questions, fewest_rows
 from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
-from textual_bayes.sampler.state import PRIOR_MOVES
+from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES
 from textual_bayes.schemas.config import LOCAL, JobConfig, ModelSpec, Weights
 from textual_bayes.schemas.examples import to_examples
 from textual_bayes.schemas.jobs import JobSpec
@@ -33,7 +33,10 @@ SAMPLER_BY_OBJECTIVE: dict[str, dict[str, Any]] = {
     "prior": {"warmup": 0, "steps": 10, "moves": {"redraw": 1}},
     "claims": {"likelihood": "graded"},
 }
-LEARNED_SAMPLER = {"warmup": 2, "starts": 2}
+LEARNED_SAMPLER = {"warmup": 2, "starts": 1}
+"""A redraw forgets its start at once. The best of several starts would only hold a chain there for longer."""
+FREE_STEPS = 80
+"""Chains that call no hosted model go on until they converge, up to this many steps."""
 PAID_SAMPLER = {"warmup": 0, "steps": 10}
 """For a learned decider where the answering model scores the rows, so that every step costs money."""
 UNSAMPLED = {"chains": 1, "warmup": 0, "steps": 10}
@@ -56,6 +59,14 @@ def with_defaults(spec: JobSpec, has_surrogate: bool = True) -> JobConfig:
     if spec.is_long:
         fields["voting"] = LONG_VOTING | spec.voting.model_dump(include={"samples"}, exclude_unset=True)
     config = with_moves(parse(JobConfig, fields))
+    if (
+        is_learned
+        and _has_free_steps(config)
+        and spec.sampler.model_fields_set.isdisjoint({"steps", "max_steps"})
+    ):
+        config = config.model_copy(
+            update={"sampler": config.sampler.model_copy(update={"max_steps": FREE_STEPS})}
+        )
     if (spec.objective == "prior" and not is_learned) or spec.calibration.fraction is not None:
         return config
     calibration = spec.calibration.model_copy(update={"fraction": _fraction(spec, config)})
@@ -75,6 +86,12 @@ def with_moves(config: JobConfig) -> JobConfig:
         "warmup_moves": options.warmup_moves or options.moves or defaults["warmup_moves"],
     }
     return config.model_copy(update={"sampler": options.model_copy(update=moves)})
+
+
+def _has_free_steps(config: JobConfig) -> bool:
+    """Says whether a step is only a draw and a scoring by the surrogate."""
+    is_local = not (config.has_hosted_prior or config.has_noisy_scores)
+    return is_local and config.is_scored and config.sampler.moves.keys().isdisjoint(FEEDBACK_MOVES)
 
 
 def _without_auditions(weights: Weights) -> Weights:

@@ -33,6 +33,8 @@ LONGEST_LINE = 300
 
 LEARNED_BETA = 0.5
 """A committee needs samples that differ, and Bayes' rule would leave it one or two."""
+LEAST_WEIGHT = 10
+"""Where the scored rows are few, β rises until they weigh as much as this many do under Bayes' rule."""
 PROBE_ROWS = 2
 
 _TURN_TOKENS = 32
@@ -69,6 +71,8 @@ async def make_plan(assembly: Assembly, examples: Sequence[Example]) -> Plan:
         plan = replace(
             plan, plain=texts(plain), logprobs=await _probe(assembly, Parameter(texts(plain)), examples)
         )
+    if options.beta is None and target.examples and config.is_learned:
+        plan = replace(plan, beta=min(1.0, max(plan.beta, LEAST_WEIGHT / len(target.examples))))
     if options.beta is None and target.examples and target.is_random:
         plan = replace(plan, beta=min(plan.beta, beta_for(await likelihood_noise(key.fold("noise"), target))))
     return plan
