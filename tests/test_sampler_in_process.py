@@ -47,6 +47,11 @@ def make(function=system, examples=None, **options):
     return Sampler(function, CONSTRAINTS, examples or world.rows(6), **options)
 
 
+def test_it_goes_on_while_its_chains_have_not_converged():
+    with make(sampler=SHORT | {"steps": 2, "max_steps": 7}) as sampler:
+        assert len(sampler.run().samples) == 2 * 7
+
+
 def test_it_learns_calibrates_and_answers():
     with make(
         examples=world.rows(70), choices=world.CHOICES, calibration={"max_error": 0.1}, threads=4

@@ -3,7 +3,7 @@
     python -m benchmarks.convergence FOLDER [PART ...]
 
 FOLDER holds TASK/train.jsonl and TASK/test.jsonl for each task. A part is a run, such as `trec-0`, or
-`importance`, `released` or `report`. By default it does them all. An interrupted part goes on where it stopped.
+`importance`, `released` or `report`. By default it does them all. An interrupted part goes on.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from benchmarks.convergence.report import report
 from benchmarks.convergence.runs import Run
 
 SEEDS = (0, 1)
-CHEAPEST = "sentiment-0"
-"""The run that is checked against importance sampling and the first release. It has no demonstrations."""
+CHECKED = "sentiment-0"
+"""The run that is checked against importance sampling."""
 
 
 def default_runs(data):
@@ -32,13 +32,15 @@ def main():
     parser.add_argument("parts", nargs="*")
     arguments = parser.parse_args()
     runs = {run.name: run for run in default_runs(arguments.folder)}
+    bare = Run("trec-bare", tasks.TREC, arguments.folder, {"sampler": {"seed": 0}, "demonstrations": 0})
     for part in arguments.parts or [*runs, "importance", "released", "report"]:
         if part == "importance":
-            runs[CHEAPEST].draw_from_prior()
+            runs[CHECKED].draw_from_prior()
         elif part == "released":
-            runs[CHEAPEST].as_released().sample()
+            bare.sample()
+            bare.as_released().sample()
         elif part == "report":
-            print(report([run for run in runs.values() if run.result], runs[CHEAPEST]))
+            print(report([run for run in runs.values() if run.result], runs[CHECKED], bare))
         else:
             runs[part].sample()
             runs[part].test_proposals()

@@ -1,4 +1,4 @@
-"""The runs on a real model. Each keeps its state in a folder, and goes on from there after an interruption."""
+"""The runs on a real model. Each keeps its state in a folder, and goes on after an interruption."""
 
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace

@@ -63,6 +63,20 @@ def test_chains_that_reject_everything_are_stuck_not_perfect(second, r_hat):
     assert (diagnostics.acceptance["regrow"].proposed, diagnostics.acceptance["regrow"].rate) == (100, 0)
 
 
+@pytest.mark.parametrize("outcome", ["unchanged", "accepted"], ids=["the same ids", "other ids"])
+def test_a_chain_that_proposes_only_what_it_holds_is_not_told_to_run_longer(outcome):
+    history = History(Schedule(1, 20), ())
+    for step in range(1, 22):
+        record = Record(move="regrow", name="system", proposal="Same.", outcome=outcome)
+        history.add(0, step, {"system": "Same."}, -1, 2, record)
+
+    diagnostics = diagnose(history, relies_on_surrogate=False)
+
+    assert diagnostics.verdict == "stuck"
+    assert "propose the prompts that they already hold" in diagnostics.summary
+    assert "lower beta" not in diagnostics.summary.lower()
+
+
 def test_chains_on_different_plateaus_have_not_converged():
     diagnostics = diagnose_chains(independent(0), independent(1), plateaus=[-5, -25])
 

@@ -45,6 +45,27 @@ async def test_direct_is_normalised_over_the_choices():
     assert max(scores) <= 0
 
 
+async def test_with_an_epsilon_no_row_can_outweigh_the_others():
+    likelihood = Direct(Task("choice", ("x", "y", "z")), Table(x=0.1, y=0.3, z=0), epsilon=0.1)
+
+    scores = await likelihood(Key(), PARAMETER, [example("x"), example("x", "y"), example("z")])
+
+    assert scores == pytest.approx([math.log(0.3), math.log(0.9), math.log(0.1)])
+
+
+async def test_with_an_epsilon_a_text_is_graded_by_its_best_target_per_token():
+    class Words(Table):
+        def _score(self, text):
+            halves = super()._score(text).logprob / 2
+            return Scored(tokens=(1, 2), logprobs=(halves, halves), context_tokens=1)
+
+    likelihood = Direct(Task(), Words(New_York=0.25, Big_Apple=0.04), epsilon=0.1)
+
+    assert await likelihood(Key(), PARAMETER, [example("Big Apple", "New York")]) == [
+        pytest.approx(math.log(0.5))
+    ]
+
+
 async def test_verbatim_charges_a_prompt_for_replies_that_are_no_choice():
     likelihood = Direct(Task("choice", ("x", "y")), Table(x=0.1, y=0.3), normalise=False)
 
