@@ -19,7 +19,7 @@ def service(tmp_path_factory):
 
 def test_chains_go_on_until_they_converge_and_equal_ones_that_were_that_long(service):
     job = service.run(world.job(steps=4, max_steps=500, **REDRAWS))
-    steps = job.config.sampler.steps
+    steps = job.config["sampler"]["steps"]
     whole = service.run(world.job(steps=steps, **REDRAWS))
 
     assert job.diagnostics.verdict == "converged"
@@ -32,7 +32,7 @@ def test_they_stop_at_the_most_steps_and_an_extension_takes_only_its_own(service
     job = service.run(world.job(steps=2, max_steps=6, **REDRAWS))
     longer = service.client.wait(service.client.extend(job, 1))
 
-    assert (job.config.sampler.steps, job.diagnostics.verdict) == (6, "too_short")
+    assert (job.config["sampler"]["steps"], job.diagnostics.verdict) == (6, "too_short")
     assert len(service.prompts(longer)) == 2 * 7
 
 
@@ -65,7 +65,9 @@ def test_by_default_only_steps_that_cost_no_money_go_on(fields, goes_on):
     assert bool(with_defaults(JobSpec(**LOCAL | fields)).sampler.max_steps) is goes_on
 
 
-def test_a_default_job_converges_on_a_target_that_is_not_flat(service):
+def test_a_default_job_converges_on_a_target_that_is_not_flat(service, monkeypatch):
+    # Real prompts differ by about this much, which is far less than this world's do.
+    monkeypatch.setattr(world, "_SKILL", {prompt: 0.6 + each / 5 for prompt, each in world._SKILL.items()})
     job = service.run(LOCAL | {"sampler": {"max_prompt_tokens": world.MAX_TOKENS}})
     scored = service.backend.storage.jobs.examples(job.id, "scored")
 
