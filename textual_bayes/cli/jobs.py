@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from textual_bayes.cli import flags
-from textual_bayes.errors import InvalidInput
+from textual_bayes.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from textual_bayes.client import Client
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List jobs, or show, cancel, resume, extend, promote or delete one.")
 
-AnyId = Annotated[str, typer.Argument(help="The id of a job, an evaluation or a calibration.")]
+AnyId = Annotated[str, typer.Argument(help="The id of a job, an evaluation, a calibration or a labelling.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -53,9 +53,7 @@ def list_jobs(
 
 @app.command()
 def show(
-    job: Annotated[
-        str, typer.Argument(help="A job's name, or the id of a job, an evaluation or a calibration.")
-    ],
+    job: Annotated[str, typer.Argument(help="A job's name, or the id of any run.")],
     plot: flags.Plot = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
@@ -128,7 +126,7 @@ def extend(
 
 @app.command()
 def delete(job: AnyId, url: flags.Url = None) -> None:
-    """Remove an evaluation, a calibration that is not in use, or a job with all that belongs to it."""
+    """Remove an evaluation, a labelling, an unused calibration, or a job with all that belongs to it."""
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:
@@ -198,9 +196,18 @@ def _find(client: Client, reference: str, by_name: bool = False) -> Run:
     from textual_bayes.schemas.config import ID
 
     if kind := ID.fullmatch(reference):
-        fetch = {"job": client.job, "eval": client.evaluation, "cal": client.calibration}[kind[1]]
-        run: Run = fetch(reference)
-        return run
+        fetch = {
+            "job": client.job,
+            "eval": client.evaluation,
+            "cal": client.calibration,
+            "lab": client.labelling,
+        }
+        try:
+            run: Run = fetch[kind[1]](reference)
+            return run
+        except NotFound:
+            if not (by_name and kind[1] == "lab"):  # Version 0.1 allowed a job such a name.
+                raise
     if not by_name:
         raise InvalidInput(f"{reference!r} is not an id. A change takes an id, because a name can move")
     return client.job(reference)
@@ -211,9 +218,12 @@ def _print_traffic_and_follow_ups(client: Client, job: Job) -> None:
 
     if (live := client.live(job.id)).predictions:
         output.print_live(live)
-    follow_ups = [*client.calibrations(job.id), *client.evaluations(job.id)]
+    follow_ups = [*client.calibrations(job.id), *client.evaluations(job.id), *client.labellings(job.id)]
     if len(follow_ups) > 1:
-        output.heading("Calibrations and evaluations")
+        has_labellings = follow_ups[-1].id.startswith("lab_")
+        output.heading(
+            "Calibrations, evaluations and labellings" if has_labellings else "Calibrations and evaluations"
+        )
         rows = [
             (
                 each.id,

@@ -1,6 +1,7 @@
 """The `predict`, `score` and `feedback` commands, which ask a job for answers and report the right ones."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -18,8 +19,13 @@ from textual_bayes.files.columns import Layout
 if TYPE_CHECKING:
     from textual_bayes.schemas.predictions import Failure, Prediction
 
+Ask = Callable[[str, Sequence[dict[str, Any]]], Iterable["Prediction | Failure"]]
+
 ROWS_AT_ONCE = 8
 """The rows of a file in one request. They are few, so that answers appear soon and Ctrl-C wastes little."""
+PATIENCE_SECONDS = 120
+"""The longest that some rows wait, in all, for a server or a provider that has asked them to."""
+_POINTER = "for a large file, `textual-bayes label` is faster, keeps the file's columns and can resume."
 _CSV_FIELDS = ("answer", "confidence", "calibrated", "abstain", "id", "error")
 
 Samples = Annotated[int | None, typer.Option(help="Draw exactly so many answers.")]
@@ -40,7 +46,7 @@ def predict(
     *,
     layout: Layout,
 ) -> None:
-    """Answer with a job, and say how far to trust it."""
+    """Answer with a job, and say how far to trust it. For a large file, use `label`."""
     from textual_bayes.cli import output
     from textual_bayes.cli.connection import connect
     from textual_bayes.files.examples import SUFFIXES, read
@@ -57,7 +63,9 @@ def predict(
             (output.print_json if as_json else output.print_prediction)(prediction)
             return
         rows = [{"context": context} | row for row in rows]
-        _answer_rows(partial(client.predict_batch, samples=samples), job, rows, as_json, csv_file)
+        layout.notify(_POINTER)
+        ask = partial(_patiently, partial(client.predict_batch, samples=samples))
+        _answer_rows(ask, job, rows, as_json, csv_file)
 
 
 def score(
@@ -111,8 +119,34 @@ def _names_a_file(text: str) -> bool:
     return os.path.isfile(text) or (text.lower().endswith(SUFFIXES) and " " not in text)  # noqa: PTH113
 
 
+def _patiently(ask: Ask, job: str, rows: Sequence[dict[str, Any]]) -> list["Prediction | Failure"]:
+    """Returns a result for each row. Those that are told to come back later are asked again then."""
+    from textual_bayes.cli import output
+
+    results: dict[int, Prediction | Failure] = {}
+    waiting, waited = list(range(len(rows))), 0.0
+    while True:
+        try:
+            results |= zip(waiting, ask(job, [rows[place] for place in waiting]), strict=True)
+            waits = {place: getattr(results[place], "retry_after", None) for place in waiting}
+            waiting = [place for place, seconds in waits.items() if seconds is not None]
+            pause = max(1, *(seconds or 0 for seconds in waits.values()))
+            if not waiting or waited + pause > PATIENCE_SECONDS:
+                return [results[place] for place in range(len(rows))]
+        except TextualBayesError as error:
+            pause = max(1, error.retry_after or 0)
+            if error.retry_after is None or waited + pause > PATIENCE_SECONDS:
+                if not results:
+                    raise
+                return [results[place] for place in range(len(rows))]
+        job = next((each.job for each in results.values() if hasattr(each, "job")), job)
+        output.say(f"Waiting {pause:,.0f} s, as the server asked.", output.err)
+        time.sleep(pause)
+        waited += pause
+
+
 def _answer_rows(
-    ask: Callable[[str, Sequence[dict[str, Any]]], Iterable["Prediction | Failure"]],
+    ask: Ask,
     job: str,
     rows: Sequence[dict[str, Any]],
     as_json: bool,

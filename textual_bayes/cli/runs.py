@@ -1,4 +1,4 @@
-"""How a command starts a run (a job, an evaluation or a calibration), waits for it and reports it."""
+"""How a command starts a run of any kind, waits for it and reports it."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 from textual_bayes.cli import output
 from textual_bayes.cli.connection import Connection
 from textual_bayes.client import Client
+from textual_bayes.display import formatting, labelling
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.schemas.calibrations import CalibrationRun
 from textual_bayes.schemas.evaluations import Evaluation
 from textual_bayes.schemas.jobs import Job
+from textual_bayes.schemas.labellings import Labelling
 from textual_bayes.schemas.runs import Estimate, Run
 
 RunT = TypeVar("RunT", bound=Run)
@@ -69,3 +71,7 @@ def show(client: Client, run: Run, as_json: bool) -> None:
         output.print_evaluation(run)
     elif isinstance(run, CalibrationRun):
         output.print_calibration(run)
+    elif isinstance(run, Labelling):
+        for line in (*formatting.state(f"Labelling {run.id} of {run.job}", run), *labelling.outcome(run)):
+            output.say(line)
+        output.print_titled(formatting.usage_table(run.usage))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from time import monotonic, sleep
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 from uuid import UUID
@@ -19,6 +20,7 @@ from textual_bayes import errors
 from textual_bayes.schemas.calibrations import CalibrationRun
 from textual_bayes.schemas.evaluations import Evaluation
 from textual_bayes.schemas.jobs import Job
+from textual_bayes.schemas.labellings import Labelling
 from textual_bayes.schemas.runs import Page, Run
 from textual_bayes.task.answers.json_text import jsonable
 
@@ -26,7 +28,13 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _TIMEOUT = httpx.Timeout(900, connect=5)
-_COLLECTIONS: dict[type[Run], str] = {Job: "jobs", Evaluation: "evaluations", CalibrationRun: "calibrations"}
+_COLLECTIONS: dict[type[Run], str] = {
+    Job: "jobs",
+    Evaluation: "evaluations",
+    CalibrationRun: "calibrations",
+    Labelling: "labellings",
+}
+_OUTAGE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -46,10 +54,12 @@ class Api:
     def close(self) -> None:
         self._http.close()
 
-    def pages(self, page_type: type[Page[T]], path: str, **filters: str) -> Iterator[T]:
+    def pages(
+        self, page_type: type[Page[T]], path: str, patient: bool = False, **filters: str
+    ) -> Iterator[T]:
         params: dict[str, str | int] = {"limit": 1000, **filters}
         while True:
-            page = self.ask(page_type, "GET", path, params=params)
+            page = self.ask(page_type, "GET", path, params=params, patient=patient)
             yield from page.items
             if page.next is None:
                 return
@@ -61,9 +71,19 @@ class Api:
     def ask(self, reply_type: type[M], method: str, path: str, body: object = None, **options: Any) -> M:
         return _parsed(reply_type, self.send(method, path, body, **options))
 
-    def send(self, method: str, path: str, body: object = None, **options: Any) -> httpx.Response:
-        with _reaching(self._http.base_url):
-            return _checked(self._http.request(method, path, content=_content(body), **options))
+    def send(
+        self, method: str, path: str, body: object = None, patient: bool = False, **options: Any
+    ) -> httpx.Response:
+        """Sends a request. One that is safe to repeat can be `patient`, and outlast a server's restart."""
+        deadline = monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                with _reaching(self._http.base_url):
+                    return _checked(self._http.request(method, path, content=_content(body), **options))
+            except (errors.ServerError, errors.RateLimited) as error:
+                if not patient or monotonic() > deadline:
+                    raise
+                sleep(min(error.retry_after or 1, _OUTAGE_SECONDS))
 
 
 class AsyncApi:

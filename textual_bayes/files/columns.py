@@ -35,6 +35,8 @@ _USUAL_NAMES = {
 }
 INSTRUCTION = "instruction"
 """The column that Alpaca's files have beside `input`. It is the input where no other column is."""
+FAULT = "\0fault"
+"""The cell in which a reader says why it could not parse a row, if it is not to stop there."""
 _POSITION = re.compile(r"[0-9]{1,4}")
 
 
@@ -44,6 +46,19 @@ class MissingColumn(InvalidInput):
 
 class Unreadable(str):
     """An unreadable cell is a description of what it holds in place of a value, such as the error #N/A."""
+
+
+class Shown(str):
+    """This is the text that a workbook shows for a number or a date, with what the cell really holds."""
+
+    value: Any
+    number_format: str
+
+
+class Renamed(str):
+    """This is the name made up for a column whose own is blank, or is also another's."""
+
+    original: str
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,14 @@
 """A file's bytes, and the text that they encode."""
 
+import codecs
+import io
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import chardet
 
@@ -10,6 +16,7 @@ from textual_bayes.errors import InvalidInput
 from textual_bayes.files.columns import Layout
 
 FILE_BYTES = 64 * 2**20
+CHUNK_BYTES = 2**20
 
 # These give ASCII bytes other meanings, and chardet could take a valid UTF-8 file for one of them.
 _NOT_ASCII = ("utf-7", "hz", "cp864", "iso2022_kr", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext")
@@ -39,24 +46,64 @@ def with_line_feeds(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def find_encoding(file: BinaryIO, layout: Layout) -> str:
+    """Returns the encoding of a file of any size, once it has checked that all of the file is valid in it."""
+    chunks = iter(lambda: file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES), b"")
+    # The top may have a byte order mark, and the first accent may come much later.
+    sample = next(chunks, b"") + b"".join(islice((each for each in chunks if not each.isascii()), 2))
+    encoding = layout.encoding or _detect(sample)
+    file.seek(0)
+    lines = 0
+    with _decoding(encoding, layout, lambda: lines):
+        b"a".decode(encoding, "ignore")  # It refuses a codec that does not give text.
+        decoder = codecs.getincrementaldecoder(encoding)()
+        while chunk := file.read(CHUNK_BYTES):
+            decoder.decode(chunk)
+            lines += chunk.count(b"\n")
+        decoder.decode(b"", final=True)
+    _note_guess(sample, sample.decode(encoding, "ignore"), encoding, layout)
+    return encoding
+
+
+def decoded_lines(file: BinaryIO, encoding: str) -> Iterator[str]:
+    """Yields the lines of the text that `File.text` would give."""
+    file.seek(0)
+    for number, line in enumerate(io.TextIOWrapper(file, encoding, errors="replace", newline="\n")):
+        line = (line if number else line.lstrip("\ufeff")).rstrip("\x1a")
+        if "\r" in line:
+            yield from io.StringIO(with_line_feeds(line))
+        else:
+            yield line
+
+
 def _decode(data: bytes, layout: Layout) -> str:
-    encoding, option = layout.encoding or _detect(data), layout.option("encoding")
-    try:
+    encoding = layout.encoding or _detect(data)
+    with _decoding(encoding, layout):
         text = data.decode(encoding)
+    _note_guess(data, text, encoding, layout)
+    return text
+
+
+@contextmanager
+def _decoding(encoding: str, layout: Layout, lines_before: Callable[[], int] = int) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = lines_before() + error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
             f"line {line} is not valid {encoding.upper()}: "
-            f"save the file as UTF-8, or name its encoding with {option}"
+            f"save the file as UTF-8, or name its encoding with {layout.option('encoding')}"
         ) from None
     except (LookupError, ValueError):
         raise InvalidInput(f"{encoding!r} is not a known encoding") from None
+
+
+def _note_guess(data: bytes, text: str, encoding: str, layout: Layout) -> None:
     if not (layout.encoding or encoding.startswith("utf") or data.isascii()):
         layout.notify(
-            f"it is not UTF-8, or is damaged, so it was read as {encoding}. If {_sample(text)!r} "
-            f"looks wrong, name its encoding with {option}. Naming utf-8 finds a damaged line."
+            f"it is not UTF-8, or is damaged, so it was read as {encoding}. If {_sample(text)!r} looks wrong, "
+            f"name its encoding with {layout.option('encoding')}. Naming utf-8 finds a damaged line."
         )
-    return text
 
 
 def _detect(data: bytes) -> str:

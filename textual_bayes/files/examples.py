@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
@@ -30,10 +30,10 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 """The suffixes that mark a command's argument as a file name."""
 
-_ZIP = b"PK\x03\x04"
-_PARQUET = b"PAR1"
+ZIP = b"PK\x03\x04"
+PARQUET = b"PAR1"
 _FENCED = re.compile(r"```\w*\r?(\n.*\n)```\s*", re.S)
-_OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "an xls workbook, or has a password", b"\x1f\x8b": "compressed"}
+OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "an xls workbook, or has a password", b"\x1f\x8b": "compressed"}
 
 
 class Frame(Protocol):
@@ -138,26 +138,33 @@ def _as_scale(labels: Sequence[str]) -> list[str]:
 
 
 def read_rows(file: File, layout: Layout) -> Iterator[NamedRow]:
-    if file.data.startswith(_ZIP):
+    if file.data.startswith(ZIP):
         from textual_bayes.files.workbooks import workbook_rows  # openpyxl is slow to import.
 
         return workbook_rows(file.data, layout)
-    if file.data.startswith(_PARQUET):
+    if file.data.startswith(PARQUET):
         return parquet_rows(file.data)
-    for mark, kind in _OTHER_FORMATS.items():
+    for mark, kind in OTHER_FORMATS.items():
         if file.data.startswith(mark):
             raise InvalidInput(f"is {kind}: save it as xlsx, CSV or JSON Lines")
-    text, suffix = file.text(layout), Path(file.name).suffix.lower()
+    text = file.text(layout)
     if fenced := _FENCED.fullmatch(text):  # Its lines keep their numbers.
         text = fenced[1]
     if not text.strip():
         return iter(())
-    if suffix == ".txt" and layout.targets != "required" and not has_columns(text, layout):
+    if (kind := text_format(file.name, text, layout)) == "lines":
         lines = enumerate(text.split("\n"), start=1)
         return ((f"line {number}", {"input": line}) for number, line in lines if line.strip())
-    if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"):
-        return json_rows(text, layout)
-    return delimited_rows(text, layout)
+    return json_rows(text, layout) if kind == "json" else delimited_rows(text, layout)
+
+
+def text_format(name: str, text: str, layout: Layout) -> Literal["lines", "json", "table"]:
+    """Says whether a text that is not blank holds an input on each line, JSON, or a table."""
+    suffix = Path(name).suffix.lower()
+    if suffix == ".txt" and layout.targets != "required" and not has_columns(text, layout):
+        return "lines"
+    is_json = suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{")
+    return "json" if is_json else "table"
 
 
 def _filled(rows: Iterator[NamedRow]) -> Iterator[NamedRow]:
@@ -173,7 +180,7 @@ def _reading(source: Iterator[NamedRow], layout: Layout, most: int | None, check
         try:
             matched = match(tuple(cells))
             columns = columns or list(cells)
-            examples[index] = _question(cells, matched)
+            examples[index] = question_of(cells, matched)
             if "target" in matched:
                 target_cells[index] = {name: cells[name] for name in matched["target"]}
         except InvalidInput as error:
@@ -229,7 +236,7 @@ def _without_bad_rows(reading: Reading, faults: dict[int, str], layout: Layout) 
     return reading
 
 
-def _question(cells: dict[str, Any], matched: dict[str, list[str]]) -> dict[str, Any]:
+def question_of(cells: dict[str, Any], matched: dict[str, list[str]]) -> dict[str, Any]:
     """Returns a row's input, and its context if it has one."""
     for name in (name for names in matched.values() for name in names):
         if isinstance(cells[name], Unreadable):

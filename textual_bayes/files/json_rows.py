@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,30 @@ def json_rows(text: str, layout: Layout) -> Iterator[NamedRow]:
             yield from (_named_row(f"item {index}", row) for index, row in enumerate(rows, start=1))
         else:
             yield _named_row(f"line {line}", value)
+
+
+def is_json_lines(text: str) -> bool:
+    """Says whether a text, or its top, has a row on each of several lines. A few of them may be damaged."""
+    lines = [line for line in text.split("\n", 1000)[:1000] if line.strip()]
+    rows = 0
+    for line in lines:
+        with suppress(InvalidInput):
+            rows += bool(json_line("", line))
+    return len(lines) > 1 and 2 * rows >= len(lines) and not _is_document(text)
+
+
+def _is_document(text: str) -> bool:
+    """Says whether a text starts an array, or a value that goes on past its first line."""
+    first = text.lstrip().partition("\n")[0].rstrip()
+    return first.startswith("[") or first.endswith(("[", "{", ":"))
+
+
+def json_line(place: str, line: str) -> NamedRow:
+    try:
+        value = _DECODER.decode(line.strip(", \t\n\ufeff"))
+    except (json.JSONDecodeError, RecursionError):
+        raise InvalidInput("the line is not valid JSON") from None
+    return _named_row(place, value)
 
 
 def python_rows(rows: Any) -> Iterator[NamedRow]:

@@ -3,17 +3,21 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import dropwhile, islice
 
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import Layout, NamedRow, is_usual, plain
+from textual_bayes.files.columns import FAULT, Layout, NamedRow, Renamed, is_usual, plain
 from textual_bayes.task.answers.amounts import read_amounts
 from textual_bayes.task.answers.schema import branches
 
 Row = tuple[int, list[str]]
 """A row's number in its file, and its cells in order. Readers leave out empty rows."""
+Lines = Callable[[], Iterator[str]]
+"""A function that gives a text's lines, from the first, each time that it is called."""
 
+LONGEST_CELL = 64 * 2**20
 TITLE_ROWS = 20
 """The number of rows that are searched for the header."""
 SEPARATORS = ",\t;|"
@@ -30,30 +34,43 @@ def delimited_rows(text: str, layout: Layout) -> Iterator[NamedRow]:
     """Returns the rows of CSV or TSV. A cell stays the text that was typed: `007` is not 7."""
     separator, header = _find_separator(text, layout)
     names = name_columns(header, layout)
-    rows = _named_rows(text, separator, header, names, layout)
+    rows = _named_rows(partial(io.StringIO, text), separator, header, names, layout)
     if separator == ";" and (columns := _number_columns(names, layout)):
         return _with_decimal_points(list(rows), columns, layout)
     return rows
 
 
+def delimited_lines(top: str, lines: Lines, layout: Layout) -> Iterator[NamedRow]:
+    """Returns the rows of a table that may not fit in memory. One with too many cells gets a `FAULT`."""
+    separator, header = _find_separator(top, layout)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    return _named_rows(lines, separator, header, name_columns(header, layout), layout, is_lenient=True)
+
+
 def _named_rows(
-    text: str, separator: str, header: Row, names: list[str], layout: Layout
+    lines: Lines, separator: str, header: Row, names: list[str], layout: Layout, is_lenient: bool = False
 ) -> Iterator[NamedRow]:
     named = max((place for place, name in enumerate(header[1], start=1) if name.strip()), default=0)
     # A spreadsheet shows a cell with line breaks in one row, and hides a line that names the separator.
-    hidden = sum(cell.count("\n") for cell in header[1]) + bool(_SEPARATOR_LINE.match(text))
+    hidden = sum(cell.count("\n") for cell in header[1]) + bool(_SEPARATOR_LINE.match(next(lines(), "")))
     for line, cells in rows_under(
-        header, _rows(text, separator, strict_below=header[0] + isinstance(header[1], MadeUp))
+        header, _rows(lines, separator, strict_below=header[0] + isinstance(header[1], MadeUp))
     ):
+        place, row = name_cells(
+            f"row {line - hidden} at line {line}" if hidden else f"line {line}", names, cells
+        )
         # A header that ends in a separator has an unnamed column, which a split cell would push into.
         if len(cells) > len(names) and filled_width(cells[named:]):
-            raise InvalidInput(
+            fault = (
                 f"line {line} has {len(cells)} cells, and the header {len(names)}: "
                 f"put quotes around a cell that holds {separator!r}"
             )
+            if not is_lenient:
+                raise InvalidInput(fault)
+            row |= {names[-1]: separator.join(cells[len(names) - 1 :]), FAULT: fault}
         if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
             layout.notify(f"line {line}: a quoted cell holds tabs and line breaks. Check for a stray quote.")
-        yield name_cells(f"row {line - hidden} at line {line}" if hidden else f"line {line}", names, cells)
+        yield place, row
         hidden += sum(cell.count("\n") for cell in cells)
 
 
@@ -112,7 +129,8 @@ def has_columns(text: str, layout: Layout) -> bool:
 
 def _find_separator(text: str, layout: Layout) -> tuple[str, Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    tops = {separator: list(islice(_rows(text, separator), TITLE_ROWS)) for separator in SEPARATORS}
+    lines = partial(io.StringIO, text)
+    tops = {separator: list(islice(_rows(lines, separator), TITLE_ROWS)) for separator in SEPARATORS}
     found = {separator: row for separator, top in tops.items() if (row := find_header(top, layout))}
     if found:
         best = max(
@@ -132,15 +150,15 @@ def _strength(header: Row, top: Sequence[Row], layout: Layout) -> tuple[int, ...
     return 0, len(header[1]) > 1, sum(len(cells) == len(header[1]) for _, cells in top)
 
 
-def _rows(text: str, separator: str, strict_below: int | None = None) -> Iterator[Row]:
+def _rows(lines: Lines, separator: str, strict_below: int | None = None) -> Iterator[Row]:
     """Yields the filled rows. Quotes are checked from line `strict_below` on, as titles may misuse them."""
-    if separator == "\t" and "\t" in text and _is_one_row_a_line(text):
-        yield from _tabbed_lines(text)
+    if separator == "\t" and _is_one_row_a_line(lines()):
+        yield from _tabbed_lines(lines())
         return
-    lines, skipped = io.StringIO(text), max(0, (strict_below or 0) - 1)
+    skipped = max(0, (strict_below or 0) - 1)
     strict = strict_below is not None
     reader = csv.reader(
-        islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=strict
+        islice(lines(), skipped, None), delimiter=separator, skipinitialspace=True, strict=strict
     )
     line = skipped + 1
     try:
@@ -152,16 +170,16 @@ def _rows(text: str, separator: str, strict_below: int | None = None) -> Iterato
         raise InvalidInput(f"line {line}: a quote is not closed, or not doubled ({error})") from None
 
 
-def _is_one_row_a_line(text: str) -> bool:
-    table = text[text.rfind("\n", 0, text.index("\t")) + 1 :]  # Title lines have no tabs.
-    return len({line.count("\t") for line in table.split("\n") if line.strip()}) == 1
+def _is_one_row_a_line(lines: Iterable[str]) -> bool:
+    table = dropwhile(lambda line: "\t" not in line, lines)  # Title lines have no tabs.
+    return len({line.count("\t") for line in table if line.strip()}) == 1
 
 
-def _tabbed_lines(text: str) -> Iterator[Row]:
+def _tabbed_lines(lines: Iterable[str]) -> Iterator[Row]:
     """Yields a row for each line. Many programs write TSV without quoting, so a stray quote is text."""
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(lines, start=1):
         if line.strip():
-            quoted = ((cell, _QUOTED.fullmatch(cell)) for cell in line.split("\t"))
+            quoted = ((cell, _QUOTED.fullmatch(cell)) for cell in line.removesuffix("\n").split("\t"))
             yield number, [match[1].replace('""', '"') if match else cell for cell, match in quoted]
 
 
@@ -222,8 +240,15 @@ def name_columns(header: Row, layout: Layout) -> list[str]:
         )
     firsts = {name: place for place, name in reversed(list(enumerate(header[1], start=1))) if name.strip()}
     return [
-        name if firsts.get(name) == place else f"column {place}" for place, name in enumerate(header[1], 1)
+        name if firsts.get(name) == place else _renamed(name, place)
+        for place, name in enumerate(header[1], 1)
     ]
+
+
+def _renamed(name: str, place: int) -> Renamed:
+    made_up = Renamed(f"column {place}")
+    made_up.original = name
+    return made_up
 
 
 def _is_under_titles(row: Row, above: Sequence[Row]) -> bool:

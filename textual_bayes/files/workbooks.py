@@ -22,7 +22,7 @@ from openpyxl.utils.escape import unescape
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files import tables
-from textual_bayes.files.columns import Layout, NamedRow, Unreadable, plain
+from textual_bayes.files.columns import Layout, NamedRow, Shown, Unreadable, plain
 from textual_bayes.files.decoding import with_line_feeds
 from textual_bayes.files.tables import Row
 
@@ -43,20 +43,26 @@ Unsaved = dict[int, list[int]]
 _NO_RESULT = Unreadable("a formula without a saved result: save it from a spreadsheet, or make it text")
 
 
-def workbook_rows(data: bytes, layout: Layout) -> Iterator[NamedRow]:
-    with _opening(data) as reader:
+def workbook_rows(
+    data: bytes, layout: Layout, most_bytes: int | None = None, keeps_values: bool = False
+) -> Iterator[NamedRow]:
+    """Yields the rows of a workbook. With `keeps_values`, a cell that is not text is a `Shown`."""
+    with _opening(data, most_bytes or UNPACKED_BYTES) as reader:
         sheet, header = _find_sheet(reader.wb, layout)
         names = tables.name_columns(header, layout)
         merges, unsaved = _scan_xml(reader, sheet.title, header[0])
         for number, cells in tables.rows_under(header, _rows(sheet, merges, unsaved)):
+            cells = (
+                cells if keeps_values else [str(each) if isinstance(each, Shown) else each for each in cells]
+            )
             yield tables.name_cells(f"row {number}", names, cells)
 
 
 @contextmanager
-def _opening(data: bytes) -> Iterator[Any]:
+def _opening(data: bytes, most_bytes: int) -> Iterator[Any]:
     try:
-        if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()) > UNPACKED_BYTES:
-            raise InvalidInput(f"unpacks to more than the limit of {UNPACKED_BYTES // 2**20} MiB")
+        if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()) > most_bytes:
+            raise InvalidInput(f"unpacks to more than the limit of {most_bytes // 2**20:,} MiB")
         reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
         with warnings.catch_warnings(action="ignore"):  # Unsupported styles and extensions do not matter.
             reader.read()
@@ -134,10 +140,16 @@ def _shown(cell: Any) -> str:
         return ""
     if isinstance(value, str):
         return Unreadable(f"the error {value}") if cell.data_type == "e" else with_line_feeds(unescape(value))
+    shown = Shown(_formatted(value, cell.number_format))
+    shown.value, shown.number_format = value, cell.number_format or "General"
+    return shown
+
+
+def _formatted(value: Any, number_format: str | None) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _number(value, cell.number_format)
+        return _number(value, number_format)
     # How a date is shown depends on the reader's country, so it is given in ISO form.
     return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
 

@@ -3,5 +3,6 @@
 from textual_bayes.jobs.calibrate import RECALIBRATION
 from textual_bayes.jobs.evaluate.phases import EVALUATION
 from textual_bayes.jobs.fit.phases import FIT
+from textual_bayes.jobs.labelling.phases import LABELLING
 
-RUN_KINDS = {kind.name: kind for kind in (FIT, RECALIBRATION, EVALUATION)}
+RUN_KINDS = {kind.name: kind for kind in (FIT, RECALIBRATION, EVALUATION, LABELLING)}

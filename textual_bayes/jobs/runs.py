@@ -26,6 +26,8 @@ class RunKind:
     """The function that works on a unit of each phase, in order. Each says whether it finished the unit."""
     answers_only: bool = False
     """Whether it never calls the models that write prompts, so that they need not be available."""
+    has_proven_models: bool = False
+    """Whether its job has used all of its models, so that one which fails from the start is only down."""
 
     def units(self, **parts: Sequence[tuple[int, int]]) -> list[tuple[str, int, int]]:
         """Returns a new run's units. A phase has one, unless it is named with the part and size of each."""
@@ -43,6 +45,8 @@ class Slice:
     meter: Meter
     storage: Storage
     is_over: Callable[[], bool]
+    shared: dict[str, Any]
+    """What a phase keeps from one slice to the next on this worker, under the phase's name."""
 
     @property
     def plan(self) -> Plan:

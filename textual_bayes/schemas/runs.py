@@ -59,7 +59,7 @@ class Estimate(ResponseModel):
 
 
 class Run(ResponseModel):
-    """A run is work that the workers do: a job, an evaluation or a calibration."""
+    """A run is work that the workers do: a job, an evaluation, a calibration or a labelling."""
 
     id: str
     status: Status
@@ -85,7 +85,7 @@ class Run(ResponseModel):
 
 
 class FollowUp(Run):
-    """A follow-up is an evaluation or a calibration of a job."""
+    """A follow-up is an evaluation, a calibration or a labelling, which belongs to a job."""
 
     job: str
     warnings: list[str]

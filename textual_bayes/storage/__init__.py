@@ -7,6 +7,7 @@ from textual_bayes.storage.calibrations import CalibrationStore
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.deciders import DeciderStore
 from textual_bayes.storage.jobs import JobStore
+from textual_bayes.storage.labellings import LabellingStore
 from textual_bayes.storage.leases import WorkQueue
 from textual_bayes.storage.monitoring import OperationsStore
 from textual_bayes.storage.predictions import PredictionStore
@@ -25,7 +26,8 @@ class Storage:
         self.jobs = JobStore(self.database)
         self.evaluations = RunStore(self.database, "evaluation", as_evaluation)
         self.calibrations = CalibrationStore(self.database)
-        self.runs: list[RunStore[Any]] = [self.jobs, self.evaluations, self.calibrations]
+        self.labellings = LabellingStore(self.database)
+        self.runs: list[RunStore[Any]] = [self.jobs, self.evaluations, self.calibrations, self.labellings]
         self.predictions = PredictionStore(self.database)
         self.answers = AnswerStore(self.database)
         self.deciders = DeciderStore(self.database)

@@ -1,4 +1,4 @@
-"""Leases on units of work. Every write that a worker makes carries its lease's fencing number."""
+"""Leases on units of work. A write that depends on a unit's state carries its lease's fencing number."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -103,6 +103,12 @@ class WorkQueue:
     def renew(self, lease: Lease, seconds: float) -> None:
         with self._database.writing() as connection:
             _update(connection, lease, free_at=now() + seconds)
+
+    def check(self, lease: Lease) -> None:
+        """Raises `LeaseLost` unless the lease is still held. It writes nothing."""
+        with self._database.reading() as connection:
+            if connection.scalar(select(work.c.fence).where(_is(lease.unit))) != lease.fence:
+                raise _lost(lease.unit)
 
     def save_start(self, lease: Lease, state: State) -> None:
         with self._database.writing() as connection:
@@ -210,6 +216,14 @@ class WorkQueue:
             end_job(connection, lease.unit.job_id, status, error)
 
 
+def note_progress(connection: Connection, unit: Unit, steps: int) -> None:
+    """Moves a unit on. The run's other units share its models, so their outage is over too."""
+    moved = {"position": work.c.position + steps, "progressed_at": now(), "crashes": 0}
+    connection.execute(update(work).where(_is(unit), ~work.c.done).values(moved))
+    faulted = update(work).where(work.c.job_id == unit.job_id, work.c.fault.is_not(None), work.c.crashes == 0)
+    connection.execute(faulted.values(fault=None, fault_since=None))
+
+
 def _claim_in(connection: Connection, job_id: str, seconds: float) -> Lease | None:
     job = lock_job(connection, job_id)
     if job is None or job.status not in ACTIVE:
@@ -260,4 +274,8 @@ def _update(connection: Connection, lease: Lease, fenced: Update = _FENCED_UPDAT
     plain = {name: value for name, value in values.items() if name not in computed}
     statement = fenced.values(computed) if computed else fenced
     if connection.execute(statement, held | plain).rowcount != 1:
-        raise LeaseLost(f"the lease on {stage} {part} of {job_id} is no longer held")
+        raise _lost(lease.unit)
+
+
+def _lost(unit: Unit) -> LeaseLost:
+    return LeaseLost(f"the lease on {unit.stage} {unit.part} of {unit.job_id} is no longer held")

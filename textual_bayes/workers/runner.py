@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from textual_bayes.common.concurrency import on_calling_thread
 from textual_bayes.common.telemetry import add_to_log_context, log_context, tracing
@@ -52,6 +53,7 @@ class Runner:
         self._broker = broker
         self._paid: OrderedDict[Unit, Replies] = OrderedDict()
         """The replies of units that met a fault, so that trying again does not pay for them again."""
+        self._shared: dict[str, Any] = {}
         self._held: set[Lease] = set()
         self.stopping = threading.Event()
 
@@ -142,6 +144,7 @@ class Runner:
             meter,
             self._storage,
             is_over=lambda: self.stopping.is_set() or time.monotonic() >= deadline,
+            shared=self._shared,
         )
 
     def _lease_check(self, lease: Lease) -> Callable[[], Awaitable[None]]:
@@ -189,7 +192,8 @@ class Runner:
         roles = [slice_.meter.last_role]
         if roles == ["surrogate"]:  # It also answers for every role whose model is local.
             roles += [role for role, model in slice_.job.config.roles.items() if model.is_local]
-        if hint is None and not self._storage.spending.has_used(slice_.job.id, roles):
+        is_known = hint is not None or slice_.kind.has_proven_models
+        if not (is_known or self._storage.spending.has_used(slice_.job.id, roles)):
             patience = min(patience, FIRST_CONTACT_SECONDS)
         waited = work.seconds_at_fault(lease.unit)
         if waited >= patience:

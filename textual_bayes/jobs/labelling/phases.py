@@ -1,0 +1,289 @@
+"""The `label` phase, in which a slice keeps many of its unit's rows in flight and stores them in batches."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+import anyio
+
+from textual_bayes.common.concurrency import on_calling_thread
+from textual_bayes.common.text import storable
+from textual_bayes.errors import InvalidInput, ModelError, ModelUnavailable, TextualBayesError
+from textual_bayes.jobs.runs import RunKind, Slice
+from textual_bayes.models.faults import Busy, blames_input
+from textual_bayes.models.metering import Meter
+from textual_bayes.models.registry import JOB_CALLS
+from textual_bayes.schemas.config import LOCAL
+from textual_bayes.schemas.labellings import LabelledRow
+from textual_bayes.serving.connections import Models
+from textual_bayes.serving.predictor import Predictor
+from textual_bayes.serving.service import stored_ensemble
+from textual_bayes.storage import Storage
+from textual_bayes.storage.labellings import LABEL, InputRow, count_unit
+from textual_bayes.storage.leases import LeaseLost
+from textual_bayes.storage.records import JobVersion
+
+T = TypeVar("T")
+
+SEED = 0
+"""Every row is asked with this seed, so a row that is asked again gets the same draws."""
+READ_ROWS = 100
+SAVE_ROWS, SAVE_SECONDS = 16, 2.0
+"""A slice stores its labels once it has so many, or after so long. A worker that dies loses no more."""
+TICK_SECONDS = 0.25
+GRACE_SECONDS = 5.0
+"""How long the rows in flight may go on once their run has been stopped. Their calls are paid for already."""
+SPARE_LANES = 1.25
+"""There are more rows in flight than calls allowed, since a row makes no call while it is being decided."""
+LOCAL_LANES = {"embedded": 4, "server": 32}
+"""Live predictions queue with these rows for the same model, so they are few."""
+MOST_FAILURES = 8
+MOST_STRIKES = 3
+"""A row that fails this often, while its model answers other rows, gets an error."""
+
+
+class Bulk:
+    """This is what a worker's labellings share: their predictors, and lanes that bound the rows in flight."""
+
+    def __init__(self, storage: Storage, models: Models) -> None:
+        self._models = models
+        self._lanes: dict[tuple[str, ...], asyncio.Semaphore] = {}
+        self.ensemble = lru_cache(16)(partial(stored_ensemble, storage, models, urgent=False))
+
+    def lanes(self, predictor: Predictor) -> asyncio.Semaphore:
+        """Returns the lanes of a predictor's providers. One slice alone can fill them, or many in turn."""
+        count = min(map(self._lane_count, predictor.providers))
+        return self._lanes.setdefault(predictor.providers, asyncio.Semaphore(count))
+
+    def _lane_count(self, name: str) -> int:
+        if name == LOCAL:
+            return LOCAL_LANES["server" if self._models.has_surrogate_server else "embedded"]
+        return round(SPARE_LANES * (self._models.registry.providers[name].concurrency or JOB_CALLS))
+
+
+class Failure(NamedTuple):
+    """A failure is a row whose calls outlasted their retries. It may be the row's fault or the model's."""
+
+    row: InputRow
+    error: ModelUnavailable
+    role: str
+    at: float
+
+
+@dataclass
+class Labeller:
+    """A labeller works through one slice. It runs on the event loop, and queries on the slice's thread."""
+
+    slice_: Slice
+    predictor: Predictor
+    lanes: asyncio.Semaphore
+
+    def __post_init__(self) -> None:
+        lease = self.slice_.lease
+        self.rows = range(lease.unit.part + 1, lease.unit.part + lease.size + 1)
+        self._store = self.slice_.storage.labellings
+        self._labels: list[LabelledRow] = []
+        self._strikes: list[int] = []
+        self._used: list[Meter] = []
+        self._failures: list[Failure] = []
+        self._answered_since: dict[str, float] = {}
+        """When the latest row that each role's model has answered was started."""
+        self._stop: Exception | None = None
+        """The error that ends the slice, once its rows in flight have ended."""
+        self._in_flight, self._idle = 0, asyncio.Event()
+        self._saved_at = time.monotonic()
+
+    async def run(self) -> bool:
+        """Labels rows until the slice is over, and says whether the unit is finished."""
+        async with anyio.create_task_group() as tasks:
+            is_all_started = await self._feed(partial(tasks.start_soon, self._label))
+            await self._drain(tasks.cancel_scope)
+        if self._failures and not self._stop:
+            await self._blame()
+        if error := self._stop or next((each.error for each in self._failures), None):
+            raise error
+        return is_all_started
+
+    def save(self) -> None:
+        """Stores the rows that have ended, with what they used. It blocks."""
+        labels, strikes, meters = map(_taken, (self._labels, self._strikes, self._used))
+        for meter in meters:
+            _absorb(self.slice_.meter, meter)
+        if labels or strikes:
+            self._store.save(self.slice_.lease.unit, labels, strikes)
+        self.slice_.record_usage()
+
+    async def _feed(self, start: Callable[[InputRow], object]) -> bool:
+        """Starts each pending row as a lane comes free, and says whether it got through all of them."""
+        async with aclosing(self._pending()) as rows:
+            async for row in rows:
+                if row.fault:
+                    self._labels.append(LabelledRow(row=row.row, error=row.fault))
+                elif await self._take_lane():
+                    self._in_flight += 1
+                    self._idle.clear()
+                    start(row)
+                else:
+                    return False
+                await self._tend()
+        return True
+
+    async def _pending(self) -> AsyncIterator[InputRow]:
+        rest = self.rows
+        while not self._stop:
+            read = partial(self._store.inputs, self.slice_.job.id, rest, READ_ROWS, only_pending=True)
+            page = await self._query(read) or []
+            for row in page:
+                yield row
+            if len(page) < READ_ROWS:
+                return
+            rest = range(page[-1].row + 1, rest.stop)
+
+    async def _take_lane(self) -> bool:
+        """Waits for a lane, unless the slice should start no more rows."""
+        while not (self._stop or len(self._failures) >= MOST_FAILURES or self.slice_.is_over()):
+            with anyio.move_on_after(TICK_SECONDS):
+                await self.lanes.acquire()
+                if not self._stop:
+                    return True
+                self.lanes.release()
+            await self._tend()
+        return False
+
+    async def _drain(self, scope: anyio.CancelScope) -> None:
+        while self._in_flight:
+            with anyio.move_on_after(TICK_SECONDS):
+                await self._idle.wait()
+            await self._tend()
+            if isinstance(self._stop, LeaseLost):
+                scope.deadline = min(scope.deadline, anyio.current_time() + GRACE_SECONDS)
+
+    async def _tend(self) -> None:
+        """Stores the labels if that is due, and finds out whether the run is still wanted."""
+        if len(self._labels) >= SAVE_ROWS or time.monotonic() > self._saved_at + SAVE_SECONDS:
+            self._saved_at = time.monotonic()
+            await self._query(self.save)
+            await self._query(partial(self.slice_.storage.work.check, self.slice_.lease))
+
+    async def _query(self, query: Callable[[], T]) -> T | None:
+        """Runs a query. Its failure ends the slice, but only after the calls in flight have come back."""
+
+        def run() -> T | None:
+            try:
+                return query()
+            except TextualBayesError as error:
+                self._stop = error
+                return None
+
+        return await on_calling_thread(run)
+
+    async def _label(self, row: InputRow) -> None:
+        meter = self._meter()
+        try:
+            self._labels.append(await self._predict(row, meter))
+        except Exception as error:
+            self._note(row, error, meter)
+        finally:
+            self._used.append(meter)
+            self.lanes.release()
+            self._in_flight -= 1
+            if not self._in_flight:
+                self._idle.set()
+
+    def _meter(self) -> Meter:
+        """Returns one row's meter. It recalls the replies that the unit's failed rows have paid for."""
+        own = self.slice_.meter
+        return replace(own, before_wave=None, replies=dict(own.replies or {}))
+
+    async def _predict(self, row: InputRow, meter: Meter) -> LabelledRow:
+        start, gates = time.monotonic(), self.slice_.assembly.models.gates
+        with ExitStack() as stack:
+            for (
+                name
+            ) in self.predictor.providers:  # It heeds the circuit breaker, but takes no caller's place.
+                stack.enter_context(gates[name].admitting(0))
+            stack.enter_context(meter.counting())
+            prediction, poll = await self.predictor.predict(row.question, SEED)
+        for role, used in prediction.usage.items():
+            meter.add(role, used)
+        # No caller is waiting, so a failed call is worth another try, and not an abstention.
+        if faults := [each for each in poll.faults if not blames_input(each)]:
+            raise faults[0]
+        for role in prediction.usage:
+            self._answered_since[role] = max(start, self._answered_since.get(role, 0))
+        kept = {name: getattr(prediction, name, None) for name in LabelledRow.model_fields}
+        return LabelledRow.model_construct(**kept | {"row": row.row})
+
+    def _note(self, row: InputRow, error: Exception, meter: Meter) -> None:
+        """Decides what a row's exception means: an error in its place, another try, or the slice's end."""
+        if isinstance(error, InvalidInput) or (isinstance(error, ModelError) and blames_input(error)):
+            self._labels.append(_failed(row, error))
+            return
+        if (kept := self.slice_.meter.replies) is not None:
+            kept.update(meter.replies or {})
+        is_asked_to_wait = isinstance(error, Busy) and (error.status == 429 or error.retry_after is not None)
+        if isinstance(error, ModelUnavailable) and not is_asked_to_wait:
+            self._failures.append(Failure(row, error, meter.last_role, time.monotonic()))
+        else:
+            self.slice_.meter.last_role = meter.last_role
+            self._stop = self._stop or error
+
+    async def _blame(self) -> None:
+        """Gives a strike to each failed row whose model has answered since, and so was not simply down."""
+        last = self._failures[-1]
+        if self._answered_since.get(last.role, 0) < last.at:
+            await self._ask_again(("fallback",) if last.role == "fallback" else ("answer", "abstain"))
+        for failure in list(self._failures):
+            if self._answered_since.get(failure.role, 0) < failure.at:
+                continue
+            if failure.row.strikes + 1 < MOST_STRIKES:
+                self._strikes.append(failure.row.row)
+            else:
+                self._labels.append(_failed(failure.row, failure.error))
+                self._failures.remove(failure)
+
+    async def _ask_again(self, outcomes: tuple[str, ...]) -> None:
+        """Asks about a row that has been answered before, which only a model that is down fails on."""
+        await self._query(self.save)
+        if row := await self._query(partial(self._store.first_with, self.slice_.job.id, outcomes)):
+            meter = replace(self._meter(), replies=None)
+            with suppress(TextualBayesError):
+                await self._predict(row, meter)
+            self._used.append(meter)
+
+
+def label(slice_: Slice) -> bool:
+    job = slice_.job
+    assert job.owner is not None, "a labelling belongs to a job"
+    bulk = slice_.shared.setdefault(LABEL, Bulk(slice_.storage, slice_.assembly.models))
+    predictor = bulk.ensemble(JobVersion(job.owner, job.calibration_id))
+    labeller = Labeller(slice_, predictor, bulk.lanes(predictor))
+    try:
+        is_finished = slice_.run(labeller.run())
+    finally:
+        labeller.save()
+    return is_finished and slice_.finish(partial(count_unit, id=job.id, rows=labeller.rows))
+
+
+def _failed(row: InputRow, error: Exception) -> LabelledRow:
+    return LabelledRow(row=row.row, error=storable(str(error).removeprefix("input: ")))
+
+
+def _absorb(total: Meter, part: Meter) -> None:
+    for role, used in part.take().items():
+        total.add(role, used)
+    total.parameters |= part.parameters
+
+
+def _taken(items: list[T]) -> list[T]:
+    """Removes and returns a list's items. Another thread may be adding to it."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken
+
+
+LABELLING = RunKind("labelling", {LABEL: label}, answers_only=True, has_proven_models=True)

@@ -1,0 +1,83 @@
+"""From a request for a labelling to the run that is stored, and from a page of rows to those it keeps."""
+
+import math
+
+from textual_bayes.common.text import storable
+from textual_bayes.common.validation import parse
+from textual_bayes.errors import Conflict, InvalidInput
+from textual_bayes.jobs.answering import share_out
+from textual_bayes.jobs.labelling.estimate import estimate_labelling
+from textual_bayes.jobs.labelling.phases import LABELLING, SAVE_ROWS
+from textual_bayes.jobs.rows import follow_up_config
+from textual_bayes.models.budgets import Payer
+from textual_bayes.schemas.examples import QuestionSpec
+from textual_bayes.schemas.labellings import LabellingRequest, RowSpec, RowsRequest
+from textual_bayes.serving.connections import Models, check_models
+from textual_bayes.storage import Storage
+from textual_bayes.storage.labellings import UPLOAD, InputRow
+from textual_bayes.storage.records import Draft, StoredJob
+
+
+def open_labelling(request: LabellingRequest, storage: Storage, models: Models, payer: Payer | None) -> str:
+    """Returns the id of a new labelling, or of the earlier one that the same request should go on with."""
+    draft = draft_labelling(request, storage, models, payer)
+    # The name may have moved since, or the job been recalibrated. Half a file must not be paid for twice.
+    for id, owner in storage.labellings.unfinished(draft.request_digest) if draft.request_digest else ():
+        if owner == draft.owner or storage.jobs.get(owner).config.name == request.job:
+            return str(id)
+    return storage.labellings.create(draft)
+
+
+def draft_labelling(
+    request: LabellingRequest, storage: Storage, models: Models, payer: Payer | None
+) -> Draft:
+    job = storage.jobs.get_succeeded(request.job, "label rows")
+    if job.config.is_long:
+        raise Conflict(f"job {job.id} gives long answers, which are filtered one by one: use /claims/filter")
+    config = follow_up_config(job, request.budget, {})
+    check_models(models, config, payer, answering_only=True)
+    digest = request.digest
+    return Draft(
+        config,
+        units=LABELLING.units(label=_share_out(request.rows)),
+        stage=UPLOAD,
+        estimate=estimate_labelling(job, request, storage, models),
+        payer=payer,
+        idempotency_key=digest and f"label {job.id} {job.calibration_id} {request.rows} {digest}",
+        request_digest=digest,
+        kind=LABELLING.name,
+        owner=job.id,
+        plan=job.plan,
+        calibration_id=job.calibration_id,
+        warnings=_caveats(job),
+    )
+
+
+def checked_rows(request: RowsRequest) -> list[InputRow]:
+    return [checked_row(number, row) for number, row in enumerate(request.rows, request.first)]
+
+
+def checked_row(number: int, row: RowSpec) -> InputRow:
+    """Returns a row as it is stored. One that `/predict` would refuse holds the reason, and no text."""
+    if row.error:
+        return InputRow(number, None, fault=storable(row.error))
+    try:
+        asked = parse(QuestionSpec, {"input": row.input or "", "context": row.context})
+    except InvalidInput as error:
+        return InputRow(number, None, fault=str(error))
+    return InputRow(number, asked.input, asked.context or None)
+
+
+def _share_out(rows: int) -> list[tuple[int, int]]:
+    """Returns each unit's offset and size. A unit asks its rows side by side, so few rows need few units."""
+    batches = share_out(math.ceil(rows / SAVE_ROWS))
+    return [(start * SAVE_ROWS, min(size * SAVE_ROWS, rows - start * SAVE_ROWS)) for start, size in batches]
+
+
+def _caveats(job: StoredJob) -> list[str]:
+    calibration, caveats = job.calibration, [job.alarm] if job.alarm else []
+    if not (calibration and calibration.calibrated):
+        caveats.append("the job is not calibrated, so `confidence` is only the share of votes for the answer")
+    if calibration and calibration.promises and calibration.threshold is None:
+        caveats.append(f"the job abstains on every row. {calibration.summary}")
+    return caveats
