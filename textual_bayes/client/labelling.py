@@ -93,7 +93,7 @@ class LabellingMethods:
         output: str | os.PathLike[str],
         **reading: Unpack[ReadingFields],
     ) -> None:
-        """Writes the inputs' own columns and their labels to a new CSV, TSV, xlsx, JSON Lines or Parquet file."""
+        """Writes the inputs' own columns and their labels to a new file, in the format of its suffix."""
         sheet, path = _opened(inputs, reading), Path(output).expanduser()
         current = self.labelling(labelling if isinstance(labelling, str) else labelling.id)
         if current.progress.total != sheet.count or current.digest not in (None, sheet.digest):

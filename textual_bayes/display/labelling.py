@@ -14,7 +14,7 @@ def outcome(run: Labelling) -> Iterator[str]:
     fallback = f", {counts.by_fallback:,} of them by the fallback model" if counts.by_fallback else ""
     yield f"Answered {counts.answered:,} of {_rows(total)} ({percent(counts.answered / total)}){fallback}."
     if counts.abstained:
-        yield f"Abstained on {_rows(counts.abstained)}. There `abstain` is true, and the answer is only a guess."
+        yield f"Abstained on {_rows(counts.abstained)}. There `abstain` is true, and the answer is a guess."
     if counts.errors:
         yield f"Could not label {_rows(counts.errors)}. The `error` column says why."
 

@@ -101,8 +101,8 @@ def _decoding(encoding: str, layout: Layout, lines_before: Callable[[], int] = i
 def _note_guess(data: bytes, text: str, encoding: str, layout: Layout) -> None:
     if not (layout.encoding or encoding.startswith("utf") or data.isascii()):
         layout.notify(
-            f"it is not UTF-8, or is damaged, so it was read as {encoding}. If {_sample(text)!r} looks wrong, "
-            f"name its encoding with {layout.option('encoding')}. Naming utf-8 finds a damaged line."
+            f"it is not UTF-8, or is damaged, so it was read as {encoding}. If {_sample(text)!r} looks "
+            f"wrong, name its encoding with {layout.option('encoding')}. Naming utf-8 finds a damaged line."
         )
 
 

@@ -80,7 +80,7 @@ def renamed_columns(sheet: Sheet) -> dict[str, str]:
 
 
 def check_format(suffix: str, sheet: Sheet) -> None:
-    """Raises unless the labelled sheet can be written in this format. It is called before anything is spent."""
+    """Raises unless the labelled sheet can be written in the format of this suffix."""
     if suffix not in WRITERS:
         raise InvalidInput(f"the output's name must end in one of {', '.join(WRITERS)}")
     if suffix == ".parquet" and not find_spec("pyarrow"):
@@ -103,7 +103,7 @@ def check_folder(path: Path) -> None:
 
 
 def write_table(path: Path, table: Table, replaces: bool = False) -> None:
-    """Writes the file whole or not at all. Unless it `replaces` one, a different file of that name is kept."""
+    """Writes the file whole or not at all. Unless it `replaces` one, another file of that name is kept."""
     with _drafting(path) as draft:
         with draft.open("xb") as file:
             WRITERS[path.suffix.lower()](file, table)
@@ -188,7 +188,7 @@ def _write_workbook(file: BinaryIO, table: Table) -> None:
 
 
 def _is_plain(value: Any) -> bool:
-    """Says whether a spreadsheet holds this value as it is. It keeps 15 digits of a number, and no time zone."""
+    """Says whether a spreadsheet holds this value as it is. It keeps 15 digits, and no time zone."""
     if isinstance(value, int):
         return abs(value) < 10**15
     if isinstance(value, float | Decimal):

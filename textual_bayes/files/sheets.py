@@ -36,7 +36,7 @@ class SheetRow(NamedTuple):
 
 @dataclass
 class Sheet:
-    """A sheet has been read through once, so every fault of the whole file is known before any is paid for."""
+    """A sheet has been read through once, so its faults are known before any row is paid for."""
 
     _read: Callable[[Layout], Iterator[NamedRow]]
     _layout: Layout
@@ -152,7 +152,7 @@ def _asked(cells: dict[str, Any], match: Callable[[tuple[str, ...]], dict[str, l
 
 
 def _type_of(cell: Any) -> type:
-    """Returns a cell's type. A number from JSON is held as its text, and one too long for 64 bits stays so."""
+    """Returns a cell's type. A number from JSON is held as its text, and a very long one stays so."""
     if isinstance(cell, Numeral):
         return float if not cell.lstrip("-").isdecimal() else int if len(cell) < 19 else str
     return str if type(cell) is int and cell.bit_length() > 63 else type(cell)
