@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from textual_bayes.calibration.attempts import Attempt
 from textual_bayes.calibration.decider import Calibration
@@ -20,6 +21,18 @@ from textual_bayes.evaluation.report import FactualityPoint, Method, MethodRepor
 Trace = Sequence[tuple[int, float]]
 Panel = Callable[[Axes], None]
 
+_COLOURS = [
+    "#3b78d8",
+    "#e08a2e",
+    "#3a9d5d",
+    "#d4504c",
+    "#8b6bc7",
+    "#9c6f54",
+    "#d072b0",
+    "#868f9b",
+    "#a8a832",
+    "#2fa9b8",
+]
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "textual-bayes",
@@ -27,8 +40,10 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "axes.edgecolor": "#868f9b",
+    "axes.prop_cycle": cycler(color=_COLOURS),
 }
-_INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
+_INKED = ("text.color", "axes.labelcolor", "xtick.color", "ytick.color")
 _DARK = dict.fromkeys(_INKED, "#c9d1d9") | dict.fromkeys(("figure.facecolor", "axes.facecolor"), "none")
 _GUIDE: dict[str, Any] = {"color": "grey", "linewidth": 0.8, "linestyle": "--"}
 _OUTCOME_COLOURS = {"answered": "C0", "abstained": "C1", "failed": "C3", "abandoned": "C7"}
@@ -100,12 +115,18 @@ def draw_risk(calibration: Calibration, attempts: Sequence[Attempt], dark: bool)
         axes = figure.subplots(gridspec_kw=_MARGINS)
         if len(correct):
             coverage, risk = metrics.risk_coverage(scores, correct, np.ones(len(correct)))
-            axes.plot(reach * coverage, risk, ".-", markersize=3, linewidth=1.1, clip_on=False, label="rows")
+            axes.plot(reach * coverage, risk, linewidth=1.6, clip_on=False, label="calibration rows")
+            if calibration.promises and calibration.coverage:
+                served = calibration.coverage, np.interp(calibration.coverage, reach * coverage, risk)
+                axes.plot(*served, "o", color="C2", clip_on=False, zorder=3, label="where it stops")
         if calibration.bound:
-            axes.axhline(calibration.bound.max_error, label="max_error", **_GUIDE)
+            axes.axhline(calibration.bound.max_error, label="your limit", **_GUIDE)
         top = 1.1 * max(axes.get_ylim()[1], 0.05)
-        axes.set(xlabel="Share answered", ylabel="Error", xlim=(0, 1), ylim=(0, top))
-        figure.legend(loc="upper center", ncols=2)
+        axes.set(xlabel="Inputs answered", ylabel="Wrong answers", xlim=(0, 1), ylim=(0, min(top, 1)))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        figure.legend(loc="upper center", ncols=3)
 
     return _render(draw, _INCHES, dark)
 
@@ -221,4 +242,6 @@ def _render(
         figure.savefig(
             image, format=format, metadata={"Date": None, "Creator": None} if format == "svg" else None
         )
-    return image.getvalue()
+    # An SVG's text is set by its viewer, who should use the page's typeface.
+    drawn = image.getvalue()
+    return drawn.replace(b"'DejaVu Sans', ", b"Inter, system-ui, ") if format == "svg" else drawn

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from textual_bayes.calibration.decider import Calibration, Gains
 from textual_bayes.common.text import percent
+from textual_bayes.display import budgets
 from textual_bayes.evaluation.report import Figure, MethodReport, Report
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.claims import Filtered
@@ -25,6 +26,9 @@ _DOING = {
     "committee": "Choosing the committee",
     "baselines": "Preparing baselines",
     "answer": "Answering labelled rows",
+    "compare": "Comparing with the live job",
+    "upload": "Receiving the rows",
+    "label": "Labelling the rows",
 }
 _REASONS = {
     "unsure": "The job is not sure enough of it.",
@@ -79,13 +83,30 @@ def doing(run: Run) -> str:
 
 
 def progress(run: Run) -> str:
-    return f"{run.progress.done:,} of {run.progress.total:,} steps"
+    noun = "rows" if run.id.startswith("lab_") else "steps"
+    return f"{run.progress.done:,} of {run.progress.total:,} {noun}"
 
 
 def state(title: str, run: Run) -> Iterator[str]:
     yield f"{title}: {run.status}, {progress(run)}"
     if reason := run.error or run.waiting:
         yield f"Reason: {reason}"
+    if sentence := needs(run):
+        yield sentence
+
+
+def needs(run: Run) -> str | None:
+    """Returns a sentence on how far the caps of a run that they have stopped must be raised."""
+    if run.status != "budget_exhausted" or not (short := budgets.short_caps(run)):
+        return None
+    used = budgets.spent(run)
+    amounts = {"max_usd": used.usd, "max_calls": used.calls, "max_tokens": used.tokens}
+    so_far, enough = (" and ".join(_amount(name, each[name]) for name in short) for each in (amounts, short))
+    return f"It has spent {so_far}. To finish, it may need up to {enough} in all."
+
+
+def _amount(cap: str, amount: float) -> str:
+    return dollars(amount) if cap == "max_usd" else f"{amount:,.0f} {cap.removeprefix('max_')}"
 
 
 def warnings(result: object) -> list[str]:
@@ -103,7 +124,7 @@ def answering(job: Job) -> Iterator[str]:
     """Yields sentences on what a job's calls hold, and on who decides its answers."""
     if prompt := job.config.get("prompt"):
         rest = "No text is sampled." if is_prompt_alone(job) else "Sampled text may follow it."
-        yield f"Every call opens with your own prompt, of {_count(len(prompt), 'character')}. {rest}"
+        yield f"Every call opens with your own prompt, of {count(len(prompt), 'character')}. {rest}"
     if job.calibration:
         yield from committee(job.calibration)
     if job.demonstrations:
@@ -116,10 +137,10 @@ def answering(job: Job) -> Iterator[str]:
 def committee(calibration: Calibration) -> Iterator[str]:
     if (chosen := calibration.committee) is None:
         return
-    shown = _count(chosen.demonstrations, "labelled row") if chosen.demonstrations else "no labelled rows"
+    shown = count(chosen.demonstrations, "labelled row") if chosen.demonstrations else "no labelled rows"
     yield (
-        f"Its committee has {_count(chosen.members, 'member')}, and shows the model {shown}. "
-        f"An answer takes {_count(chosen.calls, 'answering call')} on average."
+        f"Its committee has {count(chosen.members, 'member')}, and shows the model {shown}. "
+        f"An answer takes {count(chosen.calls, 'answering call')} on average."
     )
     signal = "probabilities" if chosen.log_probabilities else "votes"
     features = f"embedding ({chosen.embedding})" if chosen.embedding else "character n-grams"
@@ -147,13 +168,13 @@ def gains(measured: Gains, plain: str = PLAIN) -> Iterator[str]:
     gain = accuracy - measured.plain.accuracy
     doubt = " These rows show no clear difference." if abs(gain) <= measured.margin else ""
     yield (
-        f"Against {plain} ({measured.plain.accuracy:.1%}), that is {_points(gain)}, "
+        f"Against {plain} ({measured.plain.accuracy:.1%}), that is {points(gain)}, "
         f"give or take {100 * measured.margin:.1f}.{doubt}"
     )
     if alone := measured.embedding:
         yield (
             f"Against the embedding alone, with no language model ({alone.accuracy:.1%}), "
-            f"that is {_points(accuracy - alone.accuracy)}."
+            f"that is {points(accuracy - alone.accuracy)}."
         )
 
 
@@ -195,12 +216,12 @@ def decision(prediction: Prediction) -> Iterator[str]:
         yield "The replies favour another answer, but the decider has learned to read them as this one."
 
 
-def _points(gain: float) -> str:
+def points(gain: float) -> str:
     size = f"{100 * abs(gain):.1f}"
     return "no gain" if size == "0.0" else f"a {'gain' if gain > 0 else 'loss'} of {size} points"
 
 
-def _count(number: float, noun: str) -> str:
+def count(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'s' * (number != 1)}"
 
 

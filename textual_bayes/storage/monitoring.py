@@ -12,7 +12,7 @@ from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.runs import Status
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.runs import open_work
-from textual_bayes.storage.tables import activity, jobs, now, usage, work, workers
+from textual_bayes.storage.tables import activity, jobs, names, now, usage, work, workers
 
 WINDOW_MINUTES = 60
 SILENT_WORKER_SECONDS = 3600
@@ -161,6 +161,26 @@ def overview(database: Database) -> Overview:
             for role, calls, read, written, usd, cached in roles
         },
     )
+
+
+def run_started_with(database: Database, idempotency_key: str | None) -> str | None:
+    """Returns the id of the run that was started with a key, if any was."""
+    if idempotency_key is None:
+        return None
+    with database.reading() as connection:
+        return connection.scalar(select(jobs.c.id).where(jobs.c.idempotency_key == idempotency_key))
+
+
+def name_holders(database: Database, wanted: Collection[str | None]) -> dict[str, str]:
+    """Returns the id of the job that each of some names points at, where one does."""
+    query = select(names.c.name, names.c.job_id).where(names.c.name.in_(list(filter(None, wanted))))
+    with database.reading() as connection:
+        return dict(connection.execute(query).all())
+
+
+def alarms_of(database: Database, ids: Collection[str]) -> dict[str, str | None]:
+    with database.reading() as connection:
+        return dict(connection.execute(select(jobs.c.id, jobs.c.alarm).where(jobs.c.id.in_(ids))).all())
 
 
 @dataclass(frozen=True)

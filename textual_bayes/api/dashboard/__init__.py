@@ -5,6 +5,7 @@ from fastapi.staticfiles import StaticFiles
 
 from textual_bayes.api.dashboard import (
     actions,
+    comparisons,
     images,
     jobs,
     labelling,
@@ -17,8 +18,10 @@ from textual_bayes.api.dashboard import (
 )
 from textual_bayes.web.access import STATIC
 
+_ABOUT_A_JOB = (jobs, labelling, review, refit, comparisons, actions)
+
 
 def install_dashboard(app: FastAPI) -> None:
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))
-    for module in (jobs, labelling, review, refit, actions, uploads, images, playground, operations, login):
+    for module in (*_ABOUT_A_JOB, uploads, images, playground, operations, login):
         app.include_router(module.router, include_in_schema=False)

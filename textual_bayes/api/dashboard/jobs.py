@@ -2,20 +2,28 @@
 
 import io
 import json
-import math
 from itertools import chain
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi import Query, Request, Response
 
 from textual_bayes.api.dashboard.diffs import diff
+from textual_bayes.api.dashboard.mistakes import Mistakes
 from textual_bayes.api.dashboard.pages import page, page_router
+from textual_bayes.api.dashboard.snippets import snippets
 from textual_bayes.api.dashboard.status import run_statuses, spend
-from textual_bayes.api.dependencies import CurrentBackend, IdCursor, Reference
+from textual_bayes.api.dashboard.steps import explain, ratio
+from textual_bayes.api.dependencies import Backend, CurrentBackend, IdCursor, Reference
 from textual_bayes.api.routes.jobs import StepCursor
+from textual_bayes.display.costs import thousand_answers
 from textual_bayes.files.writing import SHEET_ENCODING, write_rows
-from textual_bayes.sampler.state import DEMONSTRATIONS, Outcome, Record
+from textual_bayes.jobs.review import job_rows
+from textual_bayes.sampler.state import DEMONSTRATIONS, Outcome
+from textual_bayes.schemas.calibrations import CalibrationRun
+from textual_bayes.schemas.jobs import Job
 from textual_bayes.schemas.runs import ACTIVE, Status
+from textual_bayes.storage.monitoring import alarms_of, name_holders
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.storage.steps import TRACED_CHAINS
 
 router = page_router()
@@ -29,9 +37,10 @@ _STATUSES: dict[Shown, tuple[Status, ...]] = {
     "succeeded": ("succeeded",),
     "stopped": ("failed", "cancelled", "budget_exhausted"),
 }
-STEPS_A_PAGE = 10
+STEPS_A_PAGE = 5
 PROMPTS_SHOWN = 10
 EVALUATIONS_SHOWN = 5
+COSTED_ROWS = 500
 
 
 @router.get("/")
@@ -40,7 +49,16 @@ def list_jobs(
 ) -> Response:
     found = backend.storage.jobs.page(JOBS_A_PAGE, cursor, statuses=_STATUSES[show])
     rows = [(each, spend(each.work)) for each in run_statuses(found.items, backend)]
-    return page(request, "jobs.html", rows=rows, older=found.next, show=show, filters=list(_STATUSES))
+    return page(
+        request,
+        "jobs.html",
+        rows=rows,
+        holders=name_holders(backend.storage.database, [job.name for job in found.items]),
+        alarms=alarms_of(backend.storage.database, [job.id for job in found.items]),
+        older=found.next,
+        show=show,
+        filters=list(_STATUSES),
+    )
 
 
 @router.get("/ui/jobs/{job}")
@@ -51,46 +69,81 @@ def show_job(
     chain: Annotated[str, Query(pattern=r"^[0-9]{0,3}$")] = "",
     outcome: Outcome | Literal[""] = "",
     cursor: StepCursor = None,
+    again: bool = False,
 ) -> Response:
     storage = backend.storage
     view = storage.jobs.describe(job)
     stored = storage.jobs.get(view.id)
-    options, is_imported = stored.config.sampler, storage.jobs.is_imported(view.id)
-    evaluations = storage.evaluations.page(EVALUATIONS_SHOWN, owner=view.id).items
-    decider = storage.deciders.behind(view.id, stored.calibration_id) if view.calibration else None
-    is_sampled = not stored.config.is_prompt_alone
-    has_steps = is_sampled and not is_imported
-    wanted = int(chain) if chain else None, outcome or None
+    evaluations = storage.evaluations.page(EVALUATIONS_SHOWN, owner=view.id)
+    holder = name_holders(storage.database, [view.name]).get(view.name or "")
     return page(
         request,
         "job.html",
         job=view,
+        stored=stored,
+        again=again,
         status=run_statuses([view], backend)[0],
         spend=spend(view),
-        answering_model=stored.config.answer_model.name,
-        alarm=stored.alarm,
-        calibration_id=stored.calibration_id,
-        has_rows=bool(storage.answers.behind(stored, limit=1)),
-        has_users_labels=stored.has_users_labels,
-        is_imported=is_imported,
-        is_sampled=is_sampled,
-        members=decider.members if decider else (),
-        holds_name=storage.jobs.holds_name(view.id),
-        options=options,
-        traced=min(options.chains, TRACED_CHAINS),
-        shares=storage.steps.shares(view.id, options),
-        prompts_shown=PROMPTS_SHOWN,
-        moves=storage.steps.moves(view.id, options, STEPS_A_PAGE, cursor, *wanted) if has_steps else None,
-        demonstrations_part=DEMONSTRATIONS,
-        filters={"chain": chain, "outcome": outcome},
-        cursor=cursor,
-        outcomes=get_args(Outcome),
-        evaluations=run_statuses(evaluations, backend),
-        compared=next((each for each in evaluations if each.report), None),
+        holder=holder,
+        evaluations=run_statuses(evaluations.items, backend),
+        has_more_evaluations=bool(evaluations.next),
+        recalibrations=run_statuses(_pending_calibrations(stored, backend), backend),
         config=json.dumps(view.config, indent=2, ensure_ascii=False),
-        diff=diff,
-        ratio=_ratio,
+        **_in_use(request, view, stored, view.name if holder == view.id else None, backend),
+        **_sampling(stored, backend, chain, outcome, cursor),
     )
+
+
+def _pending_calibrations(job: StoredJob, backend: Backend) -> list[CalibrationRun]:
+    """Returns the latest calibration, and any other that is active, if the job does not use it."""
+    found = backend.storage.calibrations.page(EVALUATIONS_SHOWN, owner=job.id).items
+    return [run for run in found if not run.current and (run.is_active or run is found[0])]
+
+
+def _in_use(
+    request: Request, view: Job, stored: StoredJob, name: str | None, backend: Backend
+) -> dict[str, Any]:
+    """Returns what the page shows of a job's answers: their cost, their mistakes and how to ask for one."""
+    storage, config = backend.storage, stored.config
+    rows = job_rows(stored, storage) if view.status == "succeeded" else []
+    answers = storage.answers.behind(stored, limit=COSTED_ROWS) if view.calibration else []
+    decider = storage.deciders.behind(view.id, stored.calibration_id) if view.calibration else None
+    # Behind a proxy that speaks TLS, the server itself sees plain HTTP.
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.url.scheme
+    url, has_keys = f"{scheme}://{request.url.netloc}", bool(backend.settings.all_keys)
+    return {
+        "has_rows": bool(answers),
+        "mistakes": Mistakes(rows, config.task.choices),
+        "thousand": thousand_answers(view, [each.usage for each in answers]),
+        "snippets": snippets(url, name or view.id, rows, config.is_long, has_keys),
+        "members": decider.members if decider else (),
+    }
+
+
+def _sampling(
+    job: StoredJob, backend: Backend, chain: str, outcome: Outcome | Literal[""], cursor: str | None
+) -> dict[str, Any]:
+    """Returns what the page shows of a job's chains."""
+    steps, options = backend.storage.steps, job.config.sampler
+    is_sampled, is_imported = not job.config.is_prompt_alone, backend.storage.jobs.is_imported(job.id)
+    wanted = int(chain) if chain else None, outcome or None
+    has_steps = is_sampled and not is_imported
+    return {
+        "is_sampled": is_sampled,
+        "is_imported": is_imported,
+        "options": options,
+        "traced": min(options.chains, TRACED_CHAINS),
+        "shares": steps.shares(job.id, options),
+        "prompts_shown": PROMPTS_SHOWN,
+        "moves": steps.moves(job.id, options, STEPS_A_PAGE, cursor, *wanted) if has_steps else None,
+        "demonstrations_part": DEMONSTRATIONS,
+        "filters": {"chain": chain, "outcome": outcome},
+        "cursor": cursor,
+        "outcomes": get_args(Outcome),
+        "diff": diff,
+        "explain": explain,
+        "ratio": ratio,
+    }
 
 
 @router.get("/ui/jobs/{job}/samples.csv")
@@ -106,30 +159,3 @@ def download_samples(job: Reference, backend: CurrentBackend) -> Response:
     write_rows(sheet, chain([("chain", "step", "log_likelihood", *names, *shown)], rows))
     headers = {"Content-Disposition": f'attachment; filename="{stored.id}.csv"'}
     return Response(sheet.getvalue().encode(SHEET_ENCODING), headers=headers, media_type="text/csv")
-
-
-def _ratio(record: Record, is_warmup: bool) -> dict[str, str]:
-    """Returns, as text, the terms of the log acceptance ratio and the log uniform it was compared with."""
-    if record.likelihood_gain is None:
-        return {}
-    # A rejection may have stopped scoring early, and the rows that it skipped could only lower the ratio.
-    bound = "≤ " if record.outcome == "rejected" else ""
-    shown = {"β · likelihood": f"{bound}{record.likelihood_gain:+.2f}"}
-    if (terms := record.terms) is None or record.log_uniform is None:
-        return shown
-    if not is_warmup:
-        named = {
-            "prior": terms.prior,
-            "way back": terms.reverse,
-            "way there": -terms.forward,
-            "length": terms.length,
-            **({"choice": terms.choice} if record.move == "audition" else {}),
-        }
-        shown |= {name: f"{value + 0:+.2f}" for name, value in named.items()}
-    total = terms.total + record.likelihood_gain
-    return shown | {
-        "log ratio": f"{bound}{total:+.2f}",
-        "log uniform": f"{record.log_uniform:+.2f}",
-        "chance": f"{bound}{math.exp(min(total, 0)):.0%}",
-        "rows scored": f"{record.rows_scored:,}",
-    }

@@ -14,9 +14,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from textual_bayes._version import __version__
+from textual_bayes.api.dashboard.labels import in_form_words
 from textual_bayes.common.text import percent, shorten, storable
 from textual_bayes.common.validation import describe_faults
-from textual_bayes.display import fields, formatting
+from textual_bayes.display import budgets, comparison, costs, fields, formatting
+from textual_bayes.display.verdict import out_of_100, verdict
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.web.problems import status_of
 
@@ -36,6 +38,13 @@ def _query(**parameters: object) -> str:
     return "?" + urlencode({name: value for name, value in parameters.items() if value not in (None, "")})
 
 
+def _sentence(message: str) -> str:
+    """Returns a warning, which the API words as a clause, as a sentence in the forms' words."""
+    text = in_form_words(message)
+    opening = text[:1].upper() if text.partition(" ")[0].rstrip(",").isalpha() else text[:1]
+    return opening + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+
+
 _templates = Environment(
     loader=PackageLoader("textual_bayes.api.dashboard"),
     autoescape=True,
@@ -46,6 +55,10 @@ _templates = Environment(
 _templates.globals |= {
     "formatting": formatting,
     "by_field": fields,
+    "budgets": budgets,
+    "comparison": comparison,
+    "costs": costs,
+    "verdict_on": verdict,
     "version": __version__,
     "query": _query,
     "nonce": secrets.token_urlsafe,
@@ -55,6 +68,9 @@ _templates.filters |= {
     "percent": percent,
     "duration": formatting.duration,
     "shorten": shorten,
+    "plainly": in_form_words,
+    "sentence": _sentence,
+    "out_of_100": out_of_100,
 }
 
 
@@ -98,6 +114,8 @@ class _PageRoute(APIRoute):
                 status, detail = 422, describe_faults(error.errors())
             except HTTPException as error:
                 status, detail = error.status_code, error.detail
-            return page(request, "error.html", status, title=HTTPStatus(status).phrase, error=detail)
+            return page(
+                request, "error.html", status, title=HTTPStatus(status).phrase, error=in_form_words(detail)
+            )
 
         return handle_or_explain

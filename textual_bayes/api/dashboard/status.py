@@ -8,7 +8,7 @@ from textual_bayes.api.dependencies import Backend
 from textual_bayes.display import formatting
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.config import JobConfig
-from textual_bayes.schemas.jobs import Job
+from textual_bayes.schemas.runs import Run
 from textual_bayes.storage.monitoring import ProgressRate, progress_rates
 from textual_bayes.storage.runs import V
 
@@ -60,11 +60,10 @@ def run_statuses(works: Sequence[V], backend: Backend) -> list[RunStatus[V]]:
     return [RunStatus(work, rates.get(work.id), backend.settings.lease_seconds) for work in works]
 
 
-def spend(job: Job) -> Spend:
-    """Returns what a job has spent on hosted models, which are the only ones that a budget caps."""
-    hosted = [
-        role for role, model in JobConfig.model_validate(job.config).roles.items() if not model.is_local
-    ]
+def spend(job: Run, config: JobConfig | None = None) -> Spend:
+    """Returns what a run has spent on hosted models, which alone are capped. A job brings its own config."""
+    config = config or JobConfig.model_validate(getattr(job, "config", None))
+    hosted = [role for role, model in config.roles.items() if not model.is_local]
     if not hosted:
         return Spend("local only", None)
     used = sum((job.usage.get(role, Usage()) for role in hosted), Usage())

@@ -1,33 +1,35 @@
-"""Starting a job or an evaluation from an uploaded file, after a look at its rows and its cost."""
+"""The form that starts a job from an uploaded file, after a look at its rows and its cost."""
 
+import csv
+import io
 import json
-import secrets
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Request, Response
-from pydantic import BaseModel
 
-from textual_bayes.api.dashboard.actions import to_job
-from textual_bayes.api.dashboard.forms import Form, PostedForm
+from textual_bayes.api.dashboard.forms import Form, PostedForm, idempotency_key, rate, rates_by_label
+from textual_bayes.api.dashboard.labels import LABELS
 from textual_bayes.api.dashboard.pages import page, page_router
-from textual_bayes.api.dependencies import CurrentBackend, CurrentPayer, Reference
-from textual_bayes.common.text import storable
+from textual_bayes.api.dashboard.previews import Preview, read_preview, start
+from textual_bayes.api.dependencies import Backend, CurrentBackend, CurrentPayer
 from textual_bayes.common.validation import parse
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import OPTIONS, Layout, split_choices
-from textual_bayes.files.examples import read_for_job
-from textual_bayes.files.labels import likely_choices, rates_by_label
-from textual_bayes.jobs.evaluate.submit import draft_evaluation
-from textual_bayes.jobs.fit.submit import digest, draft_job
-from textual_bayes.schemas.evaluations import EvaluationRequest
-from textual_bayes.schemas.examples import MOST_EXAMPLES
+from textual_bayes.files.columns import split_choices
+from textual_bayes.files.labels import likely_choices
+from textual_bayes.jobs.fit.submit import draft_job
+from textual_bayes.models.budgets import Budget
+from textual_bayes.schemas.config import ModelRoles, SamplerOptions
+from textual_bayes.schemas.examples import Text
 from textual_bayes.schemas.jobs import JobSpec
-from textual_bayes.storage.records import Draft
+from textual_bayes.storage.records import Draft, StoredJob
 
 router = page_router()
 
+NAMES_OFFERED = 1000
+
+_MODELS = ("answer", "fallback", "critic", "prior", "judge")
+_SAMPLER = ("chains", "warmup", "steps", "beta")
 _KINDS: dict[str, dict[str, Any]] = {
     "long": {"objective": "claims"},
     "choice": {"answer_type": "choice"},
@@ -38,19 +40,10 @@ _KINDS: dict[str, dict[str, Any]] = {
 }
 
 
-@dataclass
-class Preview:
-    """A preview is as much as could be read of a form. Its rows are shown even if another field is wrong."""
-
-    examples: list[dict[str, Any]] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    draft: Draft | None = None
-    error: str | None = None
-
-
 @router.get("/ui/new")
-def new_job(request: Request, backend: CurrentBackend) -> Response:
-    return page(request, "new.html", values={}, preview=Preview(), **_model_hints(backend))
+def new_job(request: Request, backend: CurrentBackend, like: Text = "", beta: Text = "") -> Response:
+    values = _values_of(backend.storage.jobs.get(like)) if like else {}
+    return _page(request, backend, values | ({"beta": beta} if beta else {}), Preview())
 
 
 @router.post("/ui/new")
@@ -58,94 +51,72 @@ def start_job(request: Request, form: PostedForm, backend: CurrentBackend, payer
 
     def draft(rows: list[dict[str, Any]], config: Mapping[str, Any]) -> Draft:
         spec = _job_spec(form, config, rows)
-        return draft_job(spec, backend.models, payer, _idempotency_key(form, spec))
+        return draft_job(spec, backend.models, payer, idempotency_key(form, spec))
 
-    preview = _preview(form, lambda: _kind_of_answer(form), draft)
+    faults = Preview() if "columns" in form.values else _check_fields(form, backend)
+    # With a wrong field there is no job to draft, but the file is still read, and its faults are named too.
+    reading = Form(form.values | {"columns": "1"}, form.file) if faults.error else form
+    preview = read_preview(reading, lambda: _kind_of_answer(form), draft)
+    preview.error = "\n".join(filter(None, [preview.error, faults.error])) or None
     if preview.draft and "start" in form.values:
-        backend.broker.wake_job(job_id := backend.storage.jobs.create(preview.draft))
-        return to_job(job_id)
-    status = 422 if preview.error else 200
-    return page(request, "new.html", status, values=form.values, preview=preview, **_model_hints(backend))
+        return start(preview.draft, backend.storage.jobs.create, backend, "/ui/jobs/{id}")
+    return _page(request, backend, form.values, preview)
 
 
-@router.get("/ui/jobs/{job}/evaluate")
-def new_evaluation(request: Request, job: Reference, backend: CurrentBackend) -> Response:
+def _page(request: Request, backend: Backend, values: Mapping[str, Any], preview: Preview) -> Response:
+    holders = {job.name: job.id for job in backend.storage.jobs.answering(NAMES_OFFERED) if job.name}
     return page(
-        request, "evaluate.html", job=backend.storage.jobs.describe(job), values={}, preview=Preview()
+        request,
+        "new.html",
+        preview.status,
+        values=values,
+        preview=preview,
+        holders=holders,
+        providers=list(backend.settings.providers),
+        priced=list(backend.settings.prices),
     )
 
 
-@router.post("/ui/jobs/{job}/evaluate")
-def start_evaluation(
-    request: Request, job: Reference, form: PostedForm, backend: CurrentBackend, payer: CurrentPayer
-) -> Response:
-    view = backend.storage.jobs.describe(job)
-
-    def draft(rows: list[dict[str, Any]], config: Mapping[str, Any]) -> Draft:
-        body = {
-            "job": view.id,
-            "examples": rows,
-            "budget": form.budget,
-            **form.given("samples", "baseline_prompt"),
-        }
-        asked = parse(EvaluationRequest, body)
-        return draft_evaluation(asked, backend.storage, backend.models, payer, _idempotency_key(form, asked))
-
-    preview = _preview(form, lambda: view.config, draft)
-    if preview.draft and "start" in form.values:
-        backend.broker.wake_job(backend.storage.evaluations.create(preview.draft))
-        return to_job(view.id, "#comparison")
-    status = 422 if preview.error else 200
-    return page(request, "evaluate.html", status, job=view, values=form.values, preview=preview)
+def _check_fields(form: Form, backend: Backend) -> Preview:
+    """Returns the faults of all the fields that can be checked without the file."""
+    faults = Preview()
+    with faults.noting_faults():
+        if not form.given("prompt", "constraints"):
+            raise InvalidInput("give your own prompt, or say what a good prompt says")
+    for name in ("max_error", "max_miss"):
+        with faults.noting_faults():
+            promises(Form(form.given(name)), is_long=False)
+    for role, name in form.given(*_MODELS).items():
+        with faults.noting_faults():
+            model = getattr(_part("models", ModelRoles, {role: name}), role)
+            backend.models.check({f"models.{role}": model})
+    with faults.noting_faults():
+        _part("sampler", SamplerOptions, form.given(*_SAMPLER))
+    with faults.noting_faults():
+        _part("budget", Budget, form.budget)
+    return faults
 
 
-def _preview(
-    form: Form,
-    job_fields: Callable[[], Mapping[str, Any]],
-    draft: Callable[[list[dict[str, Any]], Mapping[str, Any]], Draft],
-) -> Preview:
-    preview = Preview()
-    skips = "skip_bad_rows" in form.values
-    layout = Layout(
-        **form.given(*OPTIONS), skip_bad_rows=skips, option=_field_label, notify=preview.notices.append
-    )
+def _part(name: str, model: Any, values: Mapping[str, Any]) -> Any:
+    """Returns a part of a job. Its faults name their fields as the whole job's would."""
     try:
-        if form.file is None:
-            raise InvalidInput("choose a file of examples")
-        config = job_fields()
-        reading, found = read_for_job(form.file, layout, config, MOST_EXAMPLES)
-        preview.examples = reading.examples
-        preview.draft = draft(preview.examples, {**config, **found})
+        return parse(model, values)
     except InvalidInput as error:
-        preview.error = str(error)
-    return preview
-
-
-def _idempotency_key(form: Form, request: BaseModel) -> str | None:
-    """Returns a key for this attempt, so that pressing Start again after a lost reply does not pay twice."""
-    if "start" not in form.values:
-        return None
-    return f"form {storable(form.values.get('attempt', secrets.token_hex())[:64])} {digest(request)}"
-
-
-def _field_label(name: str) -> str:
-    return f"“{name.replace('_', ' ').capitalize()}”, under “How to read the file”"
+        raise InvalidInput("; ".join(f"{name}.{each}" for each in str(error).split("; "))) from None
 
 
 def _job_spec(form: Form, config: Mapping[str, Any], rows: list[dict[str, Any]]) -> JobSpec:
-    if not form.given("prompt", "constraints"):
-        raise InvalidInput("give your own prompt, or say what a good prompt says")
     return parse(
         JobSpec,
         {
             "choices": _detected_choices(form, rows),
             **config,
-            **form.given("name", "prompt", "constraints", "initial_prompt"),
+            **form.given("name", "promote", "prompt", "constraints", "initial_prompt"),
             **form.given("decider", "demonstrations"),
             "examples": rows,
-            "models": form.given("answer", "critic", "prior", "judge"),
-            "sampler": form.given("chains", "warmup", "steps"),
-            "calibration": _promises(form, is_long="objective" in config),
+            "models": form.given(*_MODELS),
+            "sampler": form.given(*_SAMPLER),
+            "calibration": promises(form, is_long="objective" in config),
             "budget": form.budget,
         },
     )
@@ -169,14 +140,42 @@ def _detected_choices(form: Form, rows: list[dict[str, Any]]) -> list[str] | Non
     return likely_choices(rows, form.values.get("unanswerable")) if is_detected else None
 
 
-def _promises(form: Form, is_long: bool) -> dict[str, Any]:
-    promises: dict[str, Any] = {}
-    if rate := form.values.get("max_error"):
-        promises["alpha" if is_long else "max_error"] = rate
-    if rates := form.values.get("max_miss"):
-        promises["max_miss"] = rates_by_label([rates], "“Most misses of a label”")
-    return promises
+def promises(form: Form, is_long: bool) -> dict[str, Any]:
+    """Returns the calibration's fields that a form's rates ask for."""
+    asked: dict[str, Any] = {}
+    if typed := form.values.get("max_error"):
+        asked["alpha" if is_long else "max_error"] = rate(typed, LABELS["max_error"])
+    if typed := form.values.get("max_miss"):
+        asked["max_miss"] = rates_by_label(typed, LABELS["max_miss"])
+    return asked
 
 
-def _model_hints(backend: CurrentBackend) -> dict[str, Any]:
-    return {"providers": list(backend.settings.providers), "priced": list(backend.settings.prices)}
+def promise_values(job: StoredJob) -> dict[str, str]:
+    """Returns the rates that are in force for a job, as they would be typed."""
+    options = job.calibration_options
+    bound = options.alpha if job.config.is_long else options.max_error
+    return {
+        "max_error": f"{100 * bound:g}%" if bound else "",
+        "max_miss": ", ".join(f"{label}={100 * each:g}%" for label, each in (options.max_miss or {}).items()),
+    }
+
+
+def _values_of(job: StoredJob) -> dict[str, Any]:
+    """Returns the form as it would be filled in for another job like this one."""
+    config, choices = job.config, io.StringIO()
+    csv.writer(choices, lineterminator="").writerow(config.choices or ())
+    kinds = {"long": config.is_long, "scale": config.ordered, "verbatim": config.answer_type == "text"}
+    kind = next((name for name, holds in kinds.items() if holds), config.answer_type)
+    values = {
+        **config.model_dump(include={"name", "prompt", "constraints", "initial_prompt", "unanswerable"}),
+        **config.model_dump(include={"decider", "demonstrations"}),
+        **config.sampler.model_dump(include=set(_SAMPLER)),
+        **config.budget.model_dump(),
+        **{role: model.name for role, model in config.models if model},
+        **promise_values(job),
+        "answers": "text" if kind == "number" else kind,
+        "choices": choices.getvalue(),
+        "tolerance": config.tolerance or None,
+        "schema": config.object_schema and json.dumps(config.object_schema, indent=2, ensure_ascii=False),
+    }
+    return {name: value for name, value in values.items() if value is not None}

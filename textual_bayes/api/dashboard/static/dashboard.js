@@ -56,7 +56,7 @@ async function keepFresh(seconds) {
     byId("pause").textContent = paused ? "Unpause" : "Pause";
   });
   report(`Updated ${time}`, false);
-  for (;;) {
+  while (seconds) {
     await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
     if (paused || document.hidden) continue;
     try {
@@ -71,46 +71,128 @@ async function keepFresh(seconds) {
       report(`Not updated since ${time}: ${error.message}`, true);
     }
   }
+  byId("refresher").hidden = true;
 }
 
-function showFailure(message) {
-  const alert = Object.assign(document.createElement("p"), { className: "alert bad", role: "alert" });
-  alert.textContent = message;
-  byId("result").replaceChildren(alert);
+function paragraph(className, textContent) {
+  return Object.assign(document.createElement("p"), { className, textContent });
 }
 
-async function postInline(event) {
-  event.preventDefault();
-  const form = event.target;
-  const result = byId("result");
-  if (result.ariaBusy === "true") return;
-  result.ariaBusy = "true";
+// The request of the inline form that is in flight, and the number of edits that the form has had.
+let posting = null;
+let edits = 0;
+
+function setBusy(form, isBusy) {
+  byId("result").ariaBusy = String(isBusy);
+  form.querySelectorAll("[data-cancel]").forEach((button) => (button.hidden = !isBusy));
+}
+
+async function post(form, body) {
+  posting?.controller.abort();
+  const own = (posting = { controller: new AbortController(), isReading: body.has("columns"), isStart: body.has("start") });
+  const editsBefore = edits;
+  setBusy(form, true);
   try {
-    const body = new FormData(form, event.submitter);
-    const { response, page } = await fetchPage(form.action, { method: "POST", body });
+    const { response, page } = await fetchPage(form.action, { method: "POST", body, signal: own.controller.signal });
     if (response.redirected && new URL(response.url).pathname !== "/ui/login") return location.assign(response.url);
     if (response.redirected) throw new Error("Your session has ended. Log in again in another tab, and then retry.");
-    result.replaceChildren(...page.getElementById("result").childNodes);
+    byId("result").replaceChildren(...page.getElementById("result").childNodes);
+    page.querySelectorAll("[data-swap]").forEach(swap);
+    if (edits !== editsBefore) outdate(form);
   } catch (error) {
+    if (posting !== own) return;
     const hint = error instanceof TypeError ? ". Is the server up? If the file has changed, choose it again." : "";
-    showFailure(error.message + hint);
+    const alert = Object.assign(paragraph("alert bad", error.message + hint), { role: "alert" });
+    byId("result").replaceChildren(error.name === "AbortError" ? paragraph("empty", "Cancelled.") : alert);
   }
-  result.ariaBusy = "false";
-  result.focus();
+  posting = null;
+  setBusy(form, false);
+  if (!own.isReading) byId("result").focus();
 }
+
+// Each list gets the server's options, but stays the element that it was, and so keeps the focus.
+function swap(fresh) {
+  for (const list of fresh.querySelectorAll("select")) {
+    const old = byId(fresh.id)?.querySelector(`select[name="${list.name}"]`);
+    if (!old || (list.disabled && !old.disabled && old.value)) continue;
+    const value = [...list.options].some((option) => option.value === old.value) ? old.value : list.value;
+    old.replaceChildren(...list.childNodes);
+    Object.assign(old, { value, disabled: list.disabled });
+  }
+}
+
+function postInline(event) {
+  event.preventDefault();
+  if (!posting || posting.isReading) post(event.target, new FormData(event.target, event.submitter));
+}
+
+// An estimate or an answer must not stay beside a form that would now give another.
+function outdate(form) {
+  const result = byId("result");
+  const old = [...result.children].filter((each) => !each.matches("[data-lasting], [data-hint], .alert.bad"));
+  if (!old.length) return;
+  old.forEach((each) => each.remove());
+  const hint = paragraph("empty", form.dataset.changed ?? "The form has changed. Preview it again to see the cost.");
+  hint.dataset.hint = "";
+  result.prepend(hint);
+}
+
+// Reading a file spends nothing, so its columns and rows are shown as soon as it is chosen.
+function readFile(form, isNew) {
+  if (posting?.isStart || !form.querySelector("[type=file]")?.files.length) return;
+  if (isNew) form.querySelectorAll("[data-swap] select").forEach((list) => (list.value = ""));
+  const body = new FormData(form);
+  body.set("preview", "1");
+  body.set("columns", "1");
+  post(form, body);
+}
+
+addEventListener("input", ({ target }) => {
+  if (!target.form?.matches("[data-inline]") || target.closest("[data-keeps-result]")) return;
+  edits += 1;
+  outdate(target.form);
+  if (target.list?.id === "names") {
+    const isFree = ![...target.list.options].some((option) => option.value === target.value.trim());
+    byId("name-in-use").hidden = isFree;
+    if (isFree) target.form.elements.promote.value = "";
+  }
+});
+
+addEventListener("change", ({ target }) => {
+  if (target.matches("[data-inline] [data-reads]")) readFile(target.form, target.type === "file");
+});
+
+async function copy(button) {
+  const code = byId(button.dataset.copy);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(code); // A page that is not served over TLS has no clipboard.
+    button.textContent = "Selected";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) copy(target);
+  if (target.matches("[data-cancel]")) posting?.controller.abort();
+});
 
 let isLeaving = false;
 
 addEventListener("submit", (event) => {
   if (event.target.matches("[data-inline]")) return postInline(event);
   if (event.target.method !== "post") return;
-  if (isLeaving) event.preventDefault(); // A double click must not extend a job twice.
+  if (isLeaving) event.preventDefault(); // A double click must not post twice.
   isLeaving = true;
 });
 // The Back button restores a page just as it was left.
 addEventListener("pageshow", () => {
   isLeaving = false;
+  posting = null;
   byId("result")?.removeAttribute("aria-busy");
+  document.querySelectorAll("[data-inline]").forEach((form) => readFile(form, false));
 });
 const seconds = Number(byId("main").dataset.refresh);
 if (seconds) keepFresh(seconds);
