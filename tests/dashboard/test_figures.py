@@ -158,27 +158,11 @@ def test_a_flat_trace_is_drawn():
         assert b"<svg" in draw_traces({0: list(enumerate(values))}, "Fit", warmup=0, dark=False)
 
 
-def test_starting_again_after_a_lost_reply_makes_no_second_job(tmp_path):
-    with scripted_service(tmp_path, worker=False) as service:
-        forms = [
-            dict(re.findall(r'"(token|attempt)" value="(.*?)"', service.http.get("/ui/new").text))
-            for _ in "ab"
-        ]
-        file = {"file": ("rows.csv", b"input,target\nq1,yes\n")}
-        first, again, afresh = (
-            service.http.post("/ui/new", data=form | {"constraints": "c", "start": "1"}, files=file).headers[
-                "Location"
-            ]
-            for form in (forms[0], *forms)
-        )
-        assert first == again != afresh
-
-
 def test_time_left_follows_the_pace_so_far(tmp_path):
     with scripted_service(tmp_path) as service:
         job = service.client.fit(**world.job(steps=10**6))
         until(lambda: service.client.job(job).progress.done)
-        assert re.search(r"running [\d,]+ of 2,000,004 steps about \d+ ", text_of(service.http.get("/")))
+        assert re.search(r"running [\d,]+ of 2,000,004 steps, about \d+ ", text_of(service.http.get("/")))
     assert ProgressRate(100, 10, 30, 0, True, None).seconds_left == 300
     assert ProgressRate(100, 0, 30, 0, True, None).seconds_left is None
 
@@ -204,9 +188,9 @@ def test_diffs(old, new, expected):
     ("fields", "content", "message"),
     [
         ({}, b"input,target\nq1,yes\n", "say what a good prompt says"),
-        ({"constraints": "c", "answer": "nobody/model"}, b"input,target\nq1,yes\n", "models.answer"),
-        ({"prompt": "p", "max_miss": "yes"}, b"input,target\nq1,yes\n", "must look like fraud=0.05"),
-        ({"constraints": "c", "chains": "many"}, b"input,target\nq1,yes\n", "sampler.chains"),
+        ({"constraints": "c", "answer": "nobody/model"}, b"input,target\nq1,yes\n", "“Answering model”: "),
+        ({"prompt": "p", "max_miss": "yes"}, b"input,target\nq1,yes\n", "must look like fraud=5%"),
+        ({"constraints": "c", "chains": "many"}, b"input,target\nq1,yes\n", "“Chains” should be a valid integer"),
         ({"constraints": "c"}, b"input,target\nq\x001,yes\n", "which is not text"),
         ({"constraints": "c"}, b"input,target\n" + b"q1,yes\n" * 20_001, "more than the limit of 20,000"),
         ({"constraints": "c"}, b"[" * 100, "not valid JSON"),

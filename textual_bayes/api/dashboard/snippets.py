@@ -34,7 +34,7 @@ def _command(url: str, body: dict[str, str], is_long: bool, has_keys: bool) -> s
     text = text.replace("\\\\", "\\u005c")
     lines = [
         f"curl {shlex.quote(url + ('/claims/filter' if is_long else '/predict'))}",
-        *(['-H "Authorization: Bearer $TEXTUAL_BAYES_API_KEY"'] if has_keys else []),
+        *(['-H "Authorization: Bearer $API_KEY"'] if has_keys else []),
         "-H 'Content-Type: application/json'",
         f"-d {shlex.quote(text)}",
     ]
@@ -47,9 +47,10 @@ def _program(url: str, job: str, question: dict[str, str], is_long: bool, has_ke
         ("filter_claims", "reply.answer") if is_long else ("predict", "reply.answer, reply.confidence")
     )
     lines = [
+        *(["import os"] if has_keys else []),
         "from textual_bayes import Client",
         "",
-        f"client = Client({url!r})" + ("  # It reads TEXTUAL_BAYES_API_KEY." if has_keys else ""),
+        f"client = Client({url!r}, os.environ['API_KEY'])" if has_keys else f"client = Client({url!r})",
         f"reply = client.{method}({job!r}, {question['input']!r}{context})",
         f"print({shown}, reply.abstain)",
     ]
