@@ -32,9 +32,10 @@ class Writer:
 @dataclass(frozen=True)
 class Scripted(Assembly):
     answerer: object = None
+    fallback: object = None
 
     def system(self, signal=None):
-        return self.answerer
+        return self.fallback if self.tier == "fallback" else self.answerer
 
     def chat(self, role, local_tokens=None):
         return Writer(self.answerer.prompts if role == "prior" else ())
@@ -45,13 +46,14 @@ def models(embedding):
     return Models(Settings() if embedding else Settings(embedding_model="none"))
 
 
-def fit(system, examples, embedding=True, **fields):
+def fit(system, examples, embedding=True, fallback=None, **fields):
     """Returns a finished fit. `system` has `prompts` to draw from, and a `run` that answers under them."""
     body = {"constraints": "Any.", "models": {"answer": "scripted/model"}, "demonstrations": 0} | fields
     spec = JobSpec(**body, examples=examples)
     config = with_defaults(spec, has_surrogate=False)
     fitted = MemoryFit(
-        Scripted(config, models(embedding), answerer=system), to_examples(spec.examples, config.task)
+        Scripted(config, models(embedding), answerer=system, fallback=fallback),
+        to_examples(spec.examples, config.task),
     )
     fitted.run()
     return fitted

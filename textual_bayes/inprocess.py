@@ -91,7 +91,7 @@ class Sampler:
             "calibration": calibration or {},
         }
         spec = parse(JobSpec, body)
-        self._config = config = with_defaults(spec)
+        config = with_defaults(spec)
         if config.sampler.likelihood != "graded":
             raise InvalidInput("sampler.likelihood: a function can only be graded")
         if score and config.has_fields:
@@ -117,7 +117,7 @@ class Sampler:
 
     @property
     def samples(self) -> list[Sample]:
-        kept = self._config.sampler.schedule.samples
+        kept = self._fit.config.sampler.schedule.samples
         return sorted((step for step in self.steps if step.step in kept), key=lambda step: step.chain)
 
     def run(self, on_step: Callable[[Step], None] | None = None) -> Self:

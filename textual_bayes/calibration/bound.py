@@ -2,12 +2,16 @@
 
 Every answer gets one number, its doubt, and a rule answers up to some doubt. The rules are tested in a fixed
 order, from strict to lenient, and each is tested for all promises at once, as it will be served.
+
+In a cascade, a row can have two answers. A rule gives the first model's if it allows it, and otherwise the
+fallback's if it allows that. So each rule is a whole cascade, and the same tests certify it.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +47,10 @@ class Outcomes:
     """By answer and watched label: whether the row has that label, and the answer is wrong."""
     holders: Sequence[int]
     """The number of rows with each watched label."""
+    places: Sequence[int] = ()
+    """Each answer's row, which only a cascade needs."""
+    pairs: Sequence[tuple[int, int]] = ()
+    """In a cascade, the index of the first model's answer and of the fallback's, for each row with both."""
 
     @classmethod
     def without_labels(cls, scores: Floats, wrong: Flags) -> "Outcomes":
@@ -53,6 +61,32 @@ class Outcomes:
         """Returns how near each answer comes to the limit that any promise sets it."""
         doubts: Floats = (np.column_stack([1 - self.scores, self.rivals]) * scales).max(1)
         return doubts
+
+    def before(self, fallback: "Outcomes", handoff: float) -> "Outcomes":
+        """Returns the outcomes of a cascade, whose first model never answers with a score under `handoff`."""
+        first = self.among(self.scores >= handoff)
+        later = {place: index for index, place in enumerate(fallback.places, len(first.scores))}
+        return Outcomes(
+            np.concatenate([first.scores, fallback.scores]),
+            np.concatenate([first.wrong, fallback.wrong]),
+            self.rows,
+            np.concatenate([first.rivals, fallback.rivals]),
+            np.concatenate([first.missed, fallback.missed]),
+            self.holders,
+            [*first.places, *fallback.places],
+            [(index, later[place]) for index, place in enumerate(first.places) if place in later],
+        )
+
+    def among(self, kept: Flags) -> "Outcomes":
+        """Returns the outcomes if only some of the answers are given, of which no two share a row."""
+        arrays = {name: getattr(self, name)[kept] for name in ("scores", "wrong", "rivals", "missed")}
+        return replace(self, **arrays, places=list(compress(self.places, kept)), pairs=())
+
+    @property
+    def lenient(self) -> "Outcomes":
+        """Returns the answers that the most lenient rule gives."""
+        fallbacks = [fallback for _, fallback in self.pairs]
+        return self.among(~np.isin(np.arange(len(self.scores)), fallbacks)) if fallbacks else self
 
 
 @dataclass(frozen=True)
@@ -70,14 +104,26 @@ class _Rules:
     answered: NDArray[np.int64]
     errors: NDArray[np.int64]
     misses: NDArray[np.int64]
+    expected: Floats
+    """The errors that the answers' own scores expect."""
 
     @classmethod
     def on(cls, outcomes: Outcomes, scales: Sequence[float]) -> "_Rules":
         doubts = outcomes.doubts(scales)
-        order = np.argsort(doubts)
-        ends = np.flatnonzero(np.diff(doubts[order], append=np.inf))
-        errors, misses = (each[order].cumsum(0)[ends] for each in (outcomes.wrong, outcomes.missed))
-        return cls(doubts[order][ends], ends + 1, errors, misses)
+        # Each answer joins at its own doubt. A fallback's leaves at the doubt of the first model's, and so
+        # never joins unless it is the surer of the two.
+        firsts, seconds = np.array(outcomes.pairs, dtype=int).reshape(-1, 2).T
+        is_used = doubts[seconds] < doubts[firsts]
+        joining = np.setdiff1d(np.arange(len(doubts)), seconds[~is_used])
+        changes = np.r_[doubts[joining], doubts[firsts[is_used]]]
+        order = np.argsort(changes)
+        answers, signs = np.r_[joining, seconds[is_used]][order], np.where(order < len(joining), 1, -1)
+        ends = np.flatnonzero(np.diff(changes[order], append=np.inf))
+        errors, misses, expected = (
+            (each[answers].T * signs).T.cumsum(0)[ends]
+            for each in (outcomes.wrong, outcomes.missed, 1 - outcomes.scores)
+        )
+        return cls(changes[order][ends], signs.cumsum()[ends], errors, misses, expected)
 
 
 def learn_thresholds(
@@ -90,7 +136,7 @@ def learn_thresholds(
     """
     if not len(outcomes.scores):
         return None
-    search = search or _usual_search(outcomes, promises)
+    search = search or _usual_search(outcomes.lenient, promises)
     rules = _Rules.on(outcomes, search.scales)
     worst = np.zeros(len(rules.doubts))
     if promises.bound:
@@ -111,7 +157,7 @@ def learn_thresholds(
         return None
     doubt, coverage = float(rules.doubts[passed]), float(rules.answered[passed] / outcomes.rows)
     if not promises.misses:
-        return Thresholds(float(np.sort(outcomes.scores)[-rules.answered[passed]]), (), coverage)
+        return Thresholds(float(outcomes.scores[outcomes.doubts(search.scales) <= doubt].min()), (), coverage)
     own, *rivals = (min(1.0, doubt / scale + 1e-12) if scale else 1.0 for scale in search.scales)
     return Thresholds(1 - own, tuple(rivals), coverage)
 
@@ -166,24 +212,40 @@ def plan_search(fitted: Outcomes, promises: Promises, rows: int) -> tuple[Search
     """
     if not len(fitted.scores):
         return Search((1.0,) * (1 + len(promises.misses)), ((1.0, 1.0),)), 0.0
+    scales, answered, chances, flawless = _prospects(fitted, promises, rows)
+    coverage = answered / answered[-1]
+    chances = chances * np.where(coverage >= FIRST_COVERAGE, 1.0, 0.5)
+    surest, richest = float(coverage[np.argmax(chances)]), float(coverage[np.argmax(chances * coverage**2)])
+    # Other rows reach a coverage with other errors, and a start past the end of a tie would skip that tie.
+    starts = ((START_SLACK * surest, SHARES[0]), (START_SLACK * richest, SHARES[1]), (1.0, SHARES[2]))
+    return Search(scales, starts), float(np.max(chances) / flawless) if flawless else 1.0
+
+
+def expected_coverage(fitted: Outcomes, promises: Promises, rows: int) -> float:
+    """Returns about the share of the inputs that so many certify rows will let a job answer."""
+    if not len(fitted.scores):
+        return 0.0
+    _, answered, chances, _ = _prospects(fitted, promises, rows)
+    reached = np.maximum.accumulate(chances[::-1])[::-1]
+    return float(reached @ np.diff(answered, prepend=0) / fitted.rows)
+
+
+def _prospects(
+    fitted: Outcomes, promises: Promises, rows: int
+) -> tuple[tuple[float, ...], NDArray[np.int64], Floats, float]:
+    """Returns the scales, each rule's answers and chance to pass, and the chance of a flawless decider."""
     growth = rows / fitted.rows
-    scales = _scales(fitted, promises, growth)
+    scales = _scales(fitted.lenient, promises, growth)
     rules = _Rules.on(fitted, scales)
     # The decider's own probabilities steady a count of so few errors.
-    expected = (1 - fitted.scores[np.argsort(fitted.doubts(scales))]).cumsum()[rules.answered - 1]
-    counts = [((rules.errors + expected) / 2, rules.answered, promises.bound)] if promises.bound else []
+    counts = [((rules.errors + rules.expected) / 2, rules.answered, promises.bound)] if promises.bound else []
     holders = (np.array(max(each, 1)) for each in fitted.holders)
     counts += zip(rules.misses.T, holders, promises.misses.values(), strict=True)
     chances = np.prod([_chance_to_pass(errors, among, growth, bound) for errors, among, bound in counts], 0)
     flawless = math.prod(
         _chance_to_pass(0 * errors, among, growth, bound).max() for errors, among, bound in counts
     )
-    coverage = rules.answered / rules.answered[-1]
-    chances = chances * np.where(coverage >= FIRST_COVERAGE, 1.0, 0.5)
-    surest, richest = float(coverage[np.argmax(chances)]), float(coverage[np.argmax(chances * coverage**2)])
-    # Other rows reach a coverage with other errors, and a start past the end of a tie would skip that tie.
-    starts = ((START_SLACK * surest, SHARES[0]), (START_SLACK * richest, SHARES[1]), (1.0, SHARES[2]))
-    return Search(scales, starts), float(np.max(chances) / flawless) if flawless else 1.0
+    return scales, rules.answered, chances, flawless
 
 
 def _chance_to_pass(

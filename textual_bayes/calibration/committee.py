@@ -134,24 +134,27 @@ class Panel:
 
     def plan(self, committee: Committee, goal: Goal) -> tuple[Search, float]:
         """Returns the search for a committee's thresholds, and its chance of success."""
+        return plan_search(self.outcomes(committee, goal), goal.promises, goal.certify_rows)
+
+    def outcomes(self, committee: Committee, goal: Goal) -> Outcomes:
         probabilities, answers, _ = committee.consult(self.ballots)
         if self.fields > 1:
-            return plan_search(self._whole_rows(probabilities, answers), goal.promises, goal.certify_rows)
+            return self._whole_rows(probabilities, answers)
         right = self.right
         if goal.near is not None:
             probabilities, right = probabilities @ goal.near, right @ goal.near
         given = np.flatnonzero((answers >= 0) & (answers != goal.withheld))
         answers, watched = answers[given], list(goal.watched)
         wrong = ~right[given, answers]
-        outcomes = Outcomes(
+        return Outcomes(
             probabilities[given, answers],
             wrong,
             len(probabilities),
             probabilities[given][:, watched] * (answers[:, None] != watched),
             self.right[given][:, watched] & wrong[:, None],
             self.right[:, watched].sum(0).tolist(),
+            given.tolist(),
         )
-        return plan_search(outcomes, goal.promises, goal.certify_rows)
 
     def _whole_rows(self, probabilities: Floats, answers: NDArray[np.int64]) -> Outcomes:
         """Returns the outcomes of answers with several fields. One is right if all its fields are."""

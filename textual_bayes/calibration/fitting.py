@@ -15,6 +15,7 @@ from textual_bayes.calibration.decider import (
     FEWEST_ROWS,
     Bound,
     Calibration,
+    Cascade,
     Conditions,
     Curve,
     MissBound,
@@ -72,6 +73,8 @@ def calibrate(
             models=tuple(sorted({attempt.model for attempt in served if attempt.model})),
             conditions=Conditions.of_all(attempt.conditions for attempt in served),
         )
+        if any(attempt.fallback for attempt in served):
+            result = replace(result, cascade=_cascade(served, like))
         if promises:
             result = _certified(result, attempts, targets, promises, search)
 
@@ -115,19 +118,13 @@ def _certified(
     if search and len(search.scales) != 1 + len(promises.misses):  # Refused rows have cost a promise.
         search = None
 
-    given = [(attempt, own) for attempt, own in served if attempt.answer is not None and not attempt.withheld]
-    labels, shape = list(promises.misses), (len(given), len(promises.misses))
-    rivals = [[(each.answer != label) * each.chances[label] for label in labels] for each, _ in given]
-    missed = [[label in own and not each.correct for label in labels] for each, own in given]
-    outcomes = Outcomes(
-        np.array([attempt.score for attempt, _ in given]),
-        # An ungraded answer counts as an error here, as it may be one.
-        np.array([not attempt.correct for attempt, _ in given]),
-        len(served),
-        np.array(rivals, dtype=float).reshape(shape),
-        np.array(missed, dtype=bool).reshape(shape),
-        [holders[label] for label in labels],
-    )
+    labels = list(promises.misses)
+    outcomes = _outcomes(served, labels)
+    if cascade := result.cascade:
+        alone = _threshold_alone(outcomes, cascade.handoff, promises.bound)
+        result = replace(result, cascade=replace(cascade, alone=alone))
+        seconds = [(attempt.fallback or Attempt(), own) for attempt, own in served]
+        outcomes = outcomes.before(_outcomes(seconds, labels), cascade.handoff)
     found = learn_thresholds(outcomes, promises, search)
     limits = zip(promises.misses.items(), found.rivals if found else [0.0] * len(labels), strict=True)
     misses = {label: MissBound(bound.max_error, bound.delta, limit) for (label, bound), limit in limits}
@@ -138,13 +135,63 @@ def _certified(
             "prediction abstains: calibrate on more rows, or allow more errors."
         )
         return _adding(result, verdict)
-    least = (
-        "" if result.committee or given[0][0].support is not None else f" from {found.score:.1%} agreement:"
-    )
+    is_agreement = not result.committee and all(attempt.support is None for attempt, _ in served)
+    least = f" from {found.score:.1%} agreement:" if is_agreement else ""
     return _adding(
         replace(result, threshold=found.score),
         f"For {promises}, it answers{least} {percent(found.coverage)} of them.",
     )
+
+
+def _outcomes(served: Sequence[tuple[Attempt, Sequence[str]]], labels: Sequence[str]) -> Outcomes:
+    places = [
+        place for place, (each, _) in enumerate(served) if each.answer is not None and not each.withheld
+    ]
+    given, shape = [served[place] for place in places], (len(places), len(labels))
+    rivals = [[(each.answer != label) * each.chances[label] for label in labels] for each, _ in given]
+    missed = [[label in own and not each.correct for label in labels] for each, own in given]
+    return Outcomes(
+        np.array([attempt.score for attempt, _ in given]),
+        # An ungraded answer counts as an error here, as it may be one.
+        np.array([not attempt.correct for attempt, _ in given], dtype=bool),
+        len(served),
+        np.array(rivals, dtype=float).reshape(shape),
+        np.array(missed, dtype=bool).reshape(shape),
+        [sum(label in own for _, own in served) for label in labels],
+        places,
+    )
+
+
+def _threshold_alone(first: Outcomes, handoff: float, bound: Bound | None) -> float | None:
+    """Returns the least score from which a cascade's first model keeps the bound with no help."""
+    kept = first.among(first.scores >= handoff)
+    found = bound and learn_thresholds(Outcomes.without_labels(kept.scores, kept.wrong), Promises(bound))
+    if not found:
+        return None
+    # No row lies between the handoff and the least of these scores, so the same test covers both.
+    return handoff if found.coverage == 1 and handoff else found.score
+
+
+def _cascade(attempts: Sequence[Attempt], like: Calibration | None) -> Cascade:
+    """Returns the cascade before it is certified. Fit rows have set its handoff, and perhaps its curve."""
+    known = (like and like.cascade) or Cascade()
+    if like and like.curve and known.curve:
+        return Cascade(known.handoff, known.curve)
+    return Cascade(known.handoff, fallback_curve(attempts, known.handoff, is_learned=like is not None))
+
+
+def fallback_curve(attempts: Sequence[Attempt], handoff: float, is_learned: bool) -> Curve | None:
+    """Returns a fallback model's curve. It must be true of the hard inputs, which are those it gets."""
+    pairs = [(each.score, each.fallback) for each in attempts if each.fallback]
+    graded = [(score, each) for score, each in pairs if each.answer is not None and each.correct is not None]
+    if len(graded) < FEWEST_ROWS:
+        return None
+    firsts = sorted(score for score, _ in graded)
+    limit = max(handoff, firsts[max(FEWEST_ROWS, len(firsts) // 2) - 1])
+    scores, correct = np.array(
+        [(each.score, each.correct) for score, each in graded if score <= limit], float
+    ).T
+    return fit_curve(scores, correct, LEARNED_VARIANCE if is_learned else AGREEMENT_VARIANCE)
 
 
 def _adding(result: Calibration, *sentences: str) -> Calibration:

@@ -83,6 +83,8 @@ class Hearing:
     key: Key
     clerk: Clerk
     grade: Grade | None = None
+    model: str | None = None
+    """What tells these speakers from the first model's, if they are a fallback model's."""
 
     def hear(self, speaker: Speaker, rows: Sequence[Example], earlier: Sequence[Speaker] = ()) -> list[Heard]:
         """Returns the speaker's replies. One that means the same as an `earlier` one takes its words."""
@@ -106,7 +108,8 @@ class Hearing:
         """Returns a number that is the same for speakers whose requests are."""
         parameter, own_format = speaker.parameter, self.pollster.task.own_format
         prompts, shown = sorted(parameter.prompts.items()), [each.row for each in parameter.demonstrations]
-        return Key((repr(prompts), repr(shown), own_format is None, speaker.turn)).seed
+        key = Key((repr(prompts), repr(shown), own_format is None, speaker.turn))
+        return (key.fold(self.model) if self.model else key).seed
 
     async def _ask(self, speaker: Speaker, rows: Sequence[Example], others: Sequence[int]) -> Transcript:
         number, transcript = self._number(speaker), self.clerk.transcript

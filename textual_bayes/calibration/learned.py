@@ -1,7 +1,7 @@
 """The learned decider as it is stored and served: a committee, its stopping rule, and how it is read."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,26 @@ SHORTLIST = 8
 """The choices that a local model scores for a question, where there are more than `MOST_SCORED`."""
 MOST_SCORED = 12
 LARGEST_WEIGHT = 1e9
+LEAST_CHANCE = 0.01
+
+Verdict = Mapping[str, float]
+"""The probability that a first model's decider gave to some answers, which a fallback's decider is told."""
+
+
+def verdict_of(evidence: Evidence) -> Verdict:
+    return {} if evidence.answer is None else evidence.chances or {evidence.answer: evidence.score}
+
+
+def with_verdicts(
+    task: Task, ballots: Ballots, options: Sequence[Sequence[str]], verdicts: Sequence[Verdict]
+) -> Ballots:
+    """Returns the ballots with one more hint, which is how likely the first model found each option."""
+    key, hint = task.answer_type.key, np.zeros(ballots.hints.shape[:2])
+    for row, (offered, verdict) in enumerate(zip(options, verdicts, strict=True)):
+        chances = {key(answer): chance for answer, chance in verdict.items()}
+        hint[row, : len(offered)] = [chances.get(key(option), 0.0) for option in offered]
+    hint = np.log(hint.clip(LEAST_CHANCE) / LEAST_CHANCE) / 2
+    return replace(ballots, hints=np.dstack([ballots.hints, hint]))
 
 
 def count_votes(
@@ -107,8 +127,10 @@ class LearnedDecider:
     """The probability from which an answer stands, and no later wave is asked."""
     signal: Signal
     classifier: Classifier
+    fallback: "LearnedDecider | None" = None
+    """The decider that reads a fallback model, beside this one's verdict."""
 
-    def fault(self, task: Task) -> str | None:
+    def fault(self, task: Task, is_fallback: bool = False) -> str | None:
         """Returns why an imported decider cannot answer for this task, or None if it can."""
         sizes, classifier = [wave.members for wave in self.waves], self.classifier
         if (
@@ -151,13 +173,16 @@ class LearnedDecider:
                     task.answer_type, *given, np.array([classifier.rates]), self.signal
                 )[0]
             else:
-                ballots = count_votes(task, *given, self.signal)[0]
+                ballots, options = count_votes(task, *given, self.signal)
+                ballots = with_verdicts(task, ballots, options, [{}]) if is_fallback else ballots
             if (len(wave.read_out.weights), len(wave.read_out.biases)) != (
                 len(ballots.terms()),
                 len(task.choices),
             ):
                 return f"its read-out for {wave.members} members has the wrong number of weights"
-        return None
+        if self.fallback and is_fallback:
+            return "a fallback cannot have one of its own"
+        return self.fallback.fault(task, is_fallback=True) if self.fallback else None
 
 
 @dataclass(frozen=True)
@@ -169,6 +194,8 @@ class Deliberation:
     question: Question
     outputs: Floats | str
     """The classifier's outputs for the question, or else why there are none."""
+    verdict: Verdict | None = None
+    """What the first model made of the question, if this is a fallback model's deliberation."""
 
     def waves(self) -> Iterator[range]:
         ends = [0, *(wave.members for wave in self.decider.waves)]
@@ -237,5 +264,7 @@ class Deliberation:
         ballots, [options] = count_votes(
             self.task, [self.question], [votes], self.outputs[None], self.decider.signal
         )
+        if self.verdict is not None:
+            ballots = with_verdicts(self.task, ballots, [options], [self.verdict])
         read_out = next(wave.read_out for wave in self.decider.waves if wave.members == len(votes))
         return dict(zip(options, read_out(ballots)[0].tolist(), strict=False))

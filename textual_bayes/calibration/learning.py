@@ -1,7 +1,7 @@
 """Learning a decider from the fit rows: whom to hear, on which rows, and when enough has been heard."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -10,11 +10,19 @@ from statistics import fmean
 import numpy as np
 
 from textual_bayes.calibration.classifier import Classifier, embed, fit_choices, fit_ease
-from textual_bayes.calibration.committee import VERY_LIKELY, Goal, Panel
+from textual_bayes.calibration.committee import VERY_LIKELY, Committee, Goal, Panel
 from textual_bayes.calibration.decider import FEWEST_ROWS
 from textual_bayes.calibration.field_ballots import Known, labelled_ballots, learn_fields
 from textual_bayes.calibration.hearing import Heard, Hearing, Speaker
-from textual_bayes.calibration.learned import LearnedDecider, Search, Wave, count_votes, with_shortlist
+from textual_bayes.calibration.learned import (
+    LearnedDecider,
+    Search,
+    Verdict,
+    Wave,
+    count_votes,
+    with_shortlist,
+    with_verdicts,
+)
 from textual_bayes.calibration.readout import Floats, Signal
 from textual_bayes.common.seeds import Key
 from textual_bayes.models.embedding import EmbeddingInfo, Encoder
@@ -64,17 +72,24 @@ class Learner:
     """Whether the model scores choices one by one, so that a shortlist saves work."""
     first: Sequence[int] = ()
     """The rows to ask before any others."""
+    verdicts: Mapping[int, Verdict] | None = None
+    """What the first model made of each row, if this one is a fallback."""
 
     @property
     def task(self) -> Task:
         return self.hearing.pollster.task
+
+    @property
+    def held_out_outputs(self) -> dict[int, Floats]:
+        """Returns the classifier's output for each choice, by row, from a fit that left the row out."""
+        return self._of_choices[1]
 
     def rows(self, most: int) -> list[Example]:
         """Returns rows for speakers to answer, each with its shortlist."""
         rows = in_asking_order(self.hearing.key, self.examples, self.first)[:most]
         if not (self.shortlists and self.task.choices):
             return rows
-        outputs = self._of_choices[1]
+        outputs = self.held_out_outputs
         return [
             replace(each, question=with_shortlist(each.question, self.task.choices, outputs[each.row]))
             for each in rows
@@ -97,14 +112,17 @@ class Learner:
         rows = self._affordable_rows(Speaker(candidates[0]), goal, most_rows)
         ranked = self._screen(candidates, rows, goal)
         speakers, is_cut_short = self._hear_enough(ranked, rows, goal)
+        return replace(self.conclude(speakers, rows, goal), is_cut_short=is_cut_short)
 
+    def conclude(self, speakers: Sequence[Speaker], rows: Sequence[Example], goal: Goal) -> "Learning":
+        """Returns the best decider that these speakers make."""
         (panel, classifier), goal = self._panel(speakers, rows), self._within_budget(goal)
         committee, _ = panel.choose(goal)
         members = tuple(speakers[member].parameter for member in committee.members)
         waves = tuple(Wave(*each) for each in committee.read_outs.items())
         decider = LearnedDecider(members, waves, committee.settled, self.signal, classifier)
         search = panel.plan(committee, goal)[0] if goal.promises else None
-        return Learning(decider, search, panel, goal, self._usable(speakers, rows), is_cut_short)
+        return Learning(decider, search, panel, goal, self._usable(speakers, rows), committee)
 
     def _hear_enough(
         self, ranked: Sequence[Speaker], rows: Sequence[Example], goal: Goal
@@ -117,7 +135,7 @@ class Learner:
         panel = None
         for speaker in self._queue(ranked, rows):
             reserve = min(len(heard), USUAL_CALLS) * goal.certify_rows
-            if heard and not self._affords([speaker], rows, reserve):
+            if heard and not self.affords([speaker], rows, reserve):
                 return heard, True
             self.hearing.hear(speaker, rows, heard)
             heard.append(speaker)
@@ -149,7 +167,7 @@ class Learner:
         """Returns the plain prompt, and then the other candidates in order of merit on a few rows."""
         speakers, few = list(map(Speaker, candidates)), rows[:SCREENING_ROWS]
         later = FINALISTS * (len(rows) - len(few)) + USUAL_CALLS * goal.certify_rows
-        if len(speakers) <= FINALISTS or not self._affords(speakers, few, later):
+        if len(speakers) <= FINALISTS or not self.affords(speakers, few, later):
             return speakers
         panel = self._panel(speakers, few)[0]
         ranks = sorted(range(1, len(speakers)), key=lambda index: panel.fit((index,)).losses.mean())
@@ -160,12 +178,12 @@ class Learner:
         yield from ranked
         firsts, few = [*ranked[1:], ranked[0]], rows[:TRIAL_ROWS]
         twice = firsts[0], Speaker(firsts[0].parameter, 1)
-        if self._affords(twice, few):
+        if self.affords(twice, few):
             first, second = ([each.answer for each in self.hearing.hear(one, few, ranked)] for one in twice)
             if first != second:
                 yield from (Speaker(each.parameter, turn) for turn in count(1) for each in firsts)
 
-    def _affords(self, speakers: Sequence[Speaker], rows: Sequence[Example], reserve: float = 0) -> bool:
+    def affords(self, speakers: Sequence[Speaker], rows: Sequence[Example], reserve: float = 0) -> bool:
         due = self.hearing.unheard(speakers, rows)
         return not due or due + reserve <= self.hearing.clerk.room()
 
@@ -197,6 +215,9 @@ class Learner:
             classifier, outputs = fit_ease(features, np.array(ease), self._embedding)
         questions = [each.question for each, _ in usable]
         ballots, options = count_votes(self.task, questions, votes, outputs, self.signal)
+        if self.verdicts is not None:
+            verdicts = [self.verdicts[example.row] for example, _ in usable]
+            ballots = with_verdicts(self.task, ballots, options, verdicts)
         right = np.zeros(ballots.hints.shape[:2], dtype=bool)
         for row, ((example, heard), offered) in enumerate(zip(usable, options, strict=True)):
             accepted = (
@@ -245,5 +266,6 @@ class Learning:
     panel: Panel
     goal: Goal
     rows: Sequence[tuple[Example, Sequence[Heard]]]
-    is_cut_short: bool
+    committee: Committee
+    is_cut_short: bool = False
     """Whether the budget ended the search."""

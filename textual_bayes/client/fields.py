@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from textual_bayes.calibration.decider import DeciderName
 from textual_bayes.evaluation.report import Method
+from textual_bayes.schemas.jobs import Job
 from textual_bayes.task.answers import AnswerTypeName
 
 Section = Mapping[str, Any]
@@ -43,6 +44,11 @@ class ExtendFields(TypedDict, total=False):
     budget: Section | None
 
 
+class RefitFields(ExtendFields, total=False):
+    feedback: bool
+    models: Section
+
+
 class AskingFields(TypedDict, total=False):
     samples: int | None
     seed: int | None
@@ -51,6 +57,7 @@ class AskingFields(TypedDict, total=False):
 
 
 class EvaluationFields(TypedDict, total=False):
+    against: str | Job | None
     methods: Sequence[Method] | None
     samples: int | None
     baseline_prompt: str | None

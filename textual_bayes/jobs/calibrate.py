@@ -6,6 +6,7 @@ from dataclasses import replace
 from textual_bayes.calibration.attempts import Attempt, Claim
 from textual_bayes.calibration.decider import FEWEST_ROWS, Calibration, Conditions
 from textual_bayes.calibration.selection import describe_bias
+from textual_bayes.calibration.tiers import with_tiers
 from textual_bayes.common.seeds import Key
 from textual_bayes.errors import InvalidInput
 from textual_bayes.evaluation.questions import AskedRow
@@ -17,6 +18,7 @@ from textual_bayes.jobs.answering import answer_rows, share_out, stored_answers
 from textual_bayes.jobs.estimate import estimate_recalibration, usual_replies
 from textual_bayes.jobs.labels import label_warnings, never_predicted
 from textual_bayes.jobs.learning import choose_committee
+from textual_bayes.jobs.review import checked_rows
 from textual_bayes.jobs.roles import can_be_learned_from, split_again, unquoted, with_labels
 from textual_bayes.jobs.rows import LEARNING_ROLES, follow_up_config, leak_warnings
 from textual_bayes.jobs.runs import RunKind, Slice
@@ -91,7 +93,9 @@ def certify(
             rare = rare_fields(answer_type, targets, len(examples), result.bound) if result.bound else []
             result = with_fields(result, attempts, rare, checked)
         # A decider's own fit rows have set its curve, so these rows set nothing but the thresholds.
-        return replace(result, curve=checked.curve) if checked and checked.curve and result.curve else result
+        if checked and checked.curve and result.curve:
+            result = replace(result, curve=checked.curve)
+        return with_tiers(result, attempts, config.tier_models) if result.cascade else result
     if checked is None:
         return uncalibrated(len(examples), rule, promises.bound)
     if not promises:
@@ -120,7 +124,8 @@ def draft_recalibration(
     target = request.model_dump(include={"delta", "alpha", "required_fraction"}, exclude_none=True)
     target |= request.model_dump(include={"max_error", "max_miss"}, exclude_unset=True)
     config = follow_up_config(job, request.budget, target, promote=request.promote)
-    reported = _feedback(job, storage, MOST_EXAMPLES - len(request.examples)) if request.feedback else []
+    room = MOST_EXAMPLES - len(request.examples)
+    reported = _feedback(job, config, storage, room) if request.feedback else []
     given, current = _new_rows(job, request, reported), rows.current_rows(job, storage)
     brought = rows.unseen(given or [], [])
     can_learn = config.is_learned and not storage.jobs.is_imported(job.id)
@@ -128,7 +133,7 @@ def draft_recalibration(
     if can_learn and (
         given is None or rows.count_seen(brought, rows.with_role(current, "fit")) >= FEWEST_ROWS
     ):
-        examples, warnings = split_again(config, with_labels(config, current, given or []))
+        examples, warnings = split_again(config, with_labels(config, current, given or []), job)
         if rows.with_role(examples, "certify"):
             examples = rows.after(examples, _recurrences(reported, examples))
         kept, relearns = None, can_be_learned_from(examples)
@@ -166,23 +171,39 @@ def draft_recalibration(
         owner=job.id,
         plan=job.plan,
         inherited=[promise for promise in PROMISES if promise not in target],
-        warnings=[*warnings, _SELECTED] if request.feedback else warnings,
-        decider=StoredDecider(kept, replace(job.calibration, curve=None))
+        warnings=[*warnings, _feedback_warning(reported)] if request.feedback else warnings,
+        decider=StoredDecider(
+            kept, replace(job.calibration, curve=None), checked_rows=checked_rows(job, storage)
+        )
         if kept and job.calibration
         else None,
     )
 
 
-def _feedback(job: StoredJob, storage: Storage, limit: int) -> list[Reported]:
-    """Returns the predictions that have feedback, unless they are plainly not a random sample."""
+def _feedback(job: StoredJob, config: JobConfig, storage: Storage, limit: int) -> list[Reported]:
+    """Returns the audit if it is large enough, or else all feedback, unless that is plainly not random."""
+    reported = storage.predictions.with_targets(job.id, limit)
+    audit = [each for each in reported if each.audited]
+    audited = rows.unseen([Example(1, each.question, each.targets) for each in audit], [])
+    if not (lacking := rows.lacking(config, audited)):
+        return audit
     for calibration_id, strata in storage.predictions.strata(job).items():
         served = job.calibration if calibration_id == job.calibration_id else None
         if bias := describe_bias(strata, served.coverage if served else None):
             raise InvalidInput(
                 f"feedback: it is not a random sample, so it cannot calibrate: {bias}. "
-                "Report on a random share of all predictions, abstentions included"
+                f"Review more of the audit, which is random ({lacking}), "
+                "or refit the job, which learns from any feedback"
             )
-    return storage.predictions.with_targets(job.id, limit)
+    return reported
+
+
+def _feedback_warning(reported: Sequence[Reported]) -> str:
+    if reported and all(each.audited for each in reported):
+        return (
+            f"only the audit's {len(reported):,} predictions were used, as other feedback may not be random"
+        )
+    return _SELECTED
 
 
 def _recurrences(reported: Sequence[Reported], examples: Sequence[Example]) -> list[Example]:
@@ -193,11 +214,11 @@ def _recurrences(reported: Sequence[Reported], examples: Sequence[Example]) -> l
     """
     certified = set(map(rows.question_key, rows.with_role(examples, "certify")))
     unmatched, more = set(certified), list[Example]()
-    for question, targets, correct in reported:
-        example = Example(len(more) + 1, question, targets, "certify")
+    for each in reported:
+        example = Example(len(more) + 1, each.question, each.targets, "certify")
         if (key := rows.question_key(example)) in unmatched:
             unmatched.remove(key)
-        elif key in certified or not correct:
+        elif key in certified or not each.correct:
             more.append(example)
     return more
 

@@ -50,6 +50,8 @@ DECODING_COST = 8
 """A token that the surrogate writes takes about as long as this many that it reads."""
 TOKENS_A_SECOND = {"embedded": 200, "server": 5000}
 CALLS_A_SECOND = 8
+USUAL_FALLBACK_SHARE = 0.5
+"""A guess at the share of inputs that a fallback model gets. The calibration's tiers then measure it."""
 
 _SHRINKS = "the budget is below what the defaults may use, so the job may try fewer prompts, on fewer rows"
 
@@ -79,15 +81,20 @@ def estimate(
     phases["sample"] = _sampling(config, roles["scored"], more_steps)
     if config.is_learned:
         phases["committee"] = _committee(config, examples)
-    phases["answer"] = Work(_polling_calls(config, certified))
+    phases["answer"] = Work(_certifying_calls(config, certified))
     sizes = _Sizes(config, examples, plan)
     cost = sizes.price(phases, models)
     if config.is_learned and cost.warnings:
-        fewest = Work(_answering_calls(config, 2 * FEWEST_ROWS + certified))
+        fewest = Work(
+            _answering_calls(config, 2 * FEWEST_ROWS + certified)
+            + _as_fallback(config, _answering_calls(config, FEWEST_ROWS + certified))
+        )
         least = replace(sizes, shows=False).price({"sample": phases["sample"], "rest": fewest}, models)
         cost.warnings = cost.warnings if least.warnings else [_SHRINKS]
     members = min(USUAL_CALLS, config.draws)
     usual = _answering_calls(config, 1000 * members) if config.is_learned else _polling_calls(config, 1000)
+    handed = round(1000 * USUAL_FALLBACK_SHARE) * bool(config.calibration.promises)
+    usual += _as_fallback(config, (_answering_calls if config.is_learned else _polling_calls)(config, handed))
     cost.thousand_predictions = sum(sizes.price({"": Work(usual)}, models).usage.values(), Usage())
     return cost
 
@@ -98,7 +105,7 @@ def estimate_recalibration(
     """Returns a recalibration's estimate. It need not ask again for the `stored` replies to fit rows."""
     certified = sum(example.role == "certify" for example in examples)
     phases = {"committee": _committee(config, examples, stored)} if certified < len(examples) else {}
-    phases["answer"] = Work(_polling_calls(config, certified))
+    phases["answer"] = Work(_certifying_calls(config, certified))
     return _Sizes(config, examples, plan).price(phases, models)
 
 
@@ -118,7 +125,8 @@ def estimate_evaluation(
     calls = Counter(critic=("paraphrase" in methods) * len(asked) * config.voting.samples)
     for method in methods:
         voting = served if method == "served" else config.voting
-        calls.update(_polling_calls(config.model_copy(update={"voting": voting}), len(asked)))
+        polling = _certifying_calls if method == "served" else _polling_calls
+        calls.update(polling(config.model_copy(update={"voting": voting}), len(asked)))
     sizes = _Sizes(config, [row.example for row in asked], plan)
     return sizes.price({"baselines": Work(baselines), "answer": Work(calls)}, models)
 
@@ -245,6 +253,7 @@ def _pilot(config: JobConfig, shown: int, scored: int) -> Work:
         replies += shown + scored
         replies += (1 + len(COUNTS)) * TRIAL_ROWS if shown and config.demonstrations is None else FEWEST_ROWS
     calls = _answering_calls(config, replies + shown * config.takes_lessons)
+    calls += _as_fallback(config, _running_calls(config, 1))
     calls.update(critic=int(config.takes_lessons), prior=_sampled_stages(config) * config.is_learned)
     return Work(calls, prefixes=len(COUNTS) * config.is_learned * config.answer_model.is_local)
 
@@ -253,7 +262,27 @@ def _committee(config: JobConfig, examples: Sequence[Example], stored: int = 0) 
     rows, most = asked_rows(config, examples), max(FINALISTS, config.voting.samples + 1)
     speakers = most if config.calibration.promises else min(most, USUAL_SPEAKERS)
     replies = max(0, speakers * rows + (CANDIDATES - FINALISTS) * SCREENING_ROWS + TRIAL_ROWS - stored)
-    return Work(_answering_calls(config, replies), prefixes=CANDIDATES * config.answer_model.is_local)
+    fallbacks = _as_fallback(config, _answering_calls(config, rows * _fallback_members(config)))
+    return Work(
+        _answering_calls(config, replies) + fallbacks, prefixes=CANDIDATES * config.answer_model.is_local
+    )
+
+
+def _certifying_calls(config: JobConfig, questions: int) -> Counter[str]:
+    """Returns the calls for questions that are put to the job's ensemble, and to any fallback model too."""
+    calls = _polling_calls(config, questions)
+    own = _answering_calls(config, questions * _fallback_members(config)) if config.is_learned else calls
+    return calls + _as_fallback(config, own)
+
+
+def _fallback_members(config: JobConfig) -> int:
+    return min(USUAL_CALLS, config.draws) if config.calibration.promises else 1
+
+
+def _as_fallback(config: JobConfig, calls: Counter[str]) -> Counter[str]:
+    """Returns the same calls with the fallback as the answering model, or none if the job has no fallback."""
+    renamed = {"fallback" if role == "answer" else role: count for role, count in calls.items()}
+    return Counter(renamed if config.models.fallback else {})
 
 
 def _answering_calls(config: JobConfig, replies: int) -> Counter[str]:

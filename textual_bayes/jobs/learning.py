@@ -15,14 +15,15 @@ import numpy as np
 from sqlalchemy import Connection
 
 from textual_bayes.calibration.committee import Goal
-from textual_bayes.calibration.decider import FEWEST_ROWS
+from textual_bayes.calibration.decider import FEWEST_ROWS, Promises
 from textual_bayes.calibration.hearing import Grade, Heard, Hearing, Speaker
-from textual_bayes.calibration.learning import CANDIDATES, Learner
+from textual_bayes.calibration.learning import CANDIDATES, Learner, Learning
 from textual_bayes.calibration.readout import Flags, Signal
 from textual_bayes.common.seeds import Key
 from textual_bayes.ensemble.prompts import WeightedPrompts
 from textual_bayes.evaluation.questions import Answer
 from textual_bayes.jobs.clerks import MemoryClerk, RunClerk, TurnOver
+from textual_bayes.jobs.fallback import CascadeClerk
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.jobs.fit.plan import demonstrations_that_fit
 from textual_bayes.jobs.roles import asked_rows, count_labels, learning_key
@@ -80,7 +81,9 @@ class Study:
 
     def learn(self, posterior: WeightedPrompts, best: Parameter) -> tuple[StoredDecider, list[Answer]]:
         """Returns the decider, with the attempts that it made at rows which it was not fitted to."""
-        from textual_bayes.calibration.gains import check  # SciPy takes a second to import.
+        from textual_bayes.calibration.cascade import learn_cascade  # SciPy takes a second to import.
+        from textual_bayes.calibration.gains import check
+        from textual_bayes.calibration.suspects import check_rows
 
         config, task = self.assembly.config, self.assembly.task
         certify = with_role(self.examples, "certify")
@@ -94,15 +97,38 @@ class Study:
             certify_rows=len(certify),
             near=_near(task),
         )
-        learning = self.learner.learn(
-            self._candidates(posterior, best), goal, asked_rows(config, self.examples)
-        )
+        has_fallback, clerk = config.models.fallback is not None, self.clerk
+        # A fallback takes what the first model is unsure of, so that one need not keep the promises alone.
+        own = replace(goal, promises=Promises(), watched=()) if has_fallback else goal
+        most_rows = clerk.most_rows if isinstance(clerk, CascadeClerk) else asked_rows(config, self.examples)
+        learning = self.learner.learn(self._candidates(posterior, best), own, most_rows)
         checked, attempts = check(learning, task, config.voting.rule)
+        stored = StoredDecider(learning.decider, checked, learning.search)
+        if has_fallback:
+            cascade = learn_cascade(learning, self._fallback_learner(learning), goal)
+            checked, attempts = cascade.check(checked, attempts, task, config.tier_models)
+            stored = replace(stored, decider=cascade.decider, checked=checked, search=cascade.handoff.search)
         answers = [
             Answer(**vars(attempt), method="posterior", variant="calibration", row=example.row)
             for attempt, (example, _) in zip(attempts, learning.rows, strict=True)
         ]
-        return StoredDecider(learning.decider, checked, learning.search), answers
+        return replace(stored, checked_rows=check_rows(self.learner, learning, attempts)), answers
+
+    def _fallback_learner(self, first: Learning) -> Learner:
+        """Returns the fallback model's learner. Its first replies show whether it gives log-probabilities."""
+        assembly, clerk = self.assembly.of_fallback, self.clerk
+        hearing = Hearing(
+            assembly.pollster("probabilities"),
+            self._key,
+            clerk.of_fallback() if isinstance(clerk, CascadeClerk) else clerk,
+            self.grade,
+            assembly.config.roles["fallback"].model_dump_json(),
+        )
+        heard = hearing.hear(Speaker(first.decider.members[0]), [example for example, _ in first.rows])
+        if {each.logprob is not None for each in heard if each.answer} == {True}:
+            return replace(self.learner, hearing=hearing, signal="probabilities", shortlists=False)
+        hearing = replace(hearing, pollster=assembly.pollster("votes"))
+        return replace(self.learner, hearing=hearing, signal="votes", shortlists=False)
 
     @cached_property
     def learner(self) -> Learner:
@@ -111,7 +137,8 @@ class Study:
         signal: Signal = "probabilities" if is_local or self.plan.logprobs else "votes"
         hearing = Hearing(assembly.pollster(signal), self._key, self.clerk, self.grade)
         encoder = assembly.models.encoders.pinned(pinned) if pinned else None
-        return Learner(hearing, with_role(self.examples, *LEARNING_ROLES), encoder, signal, is_local)
+        rows = with_role(self.examples, *LEARNING_ROLES)
+        return Learner(hearing, rows, encoder, signal, is_local, self.plan.asked)
 
     @property
     def _key(self) -> Key:
@@ -236,4 +263,6 @@ def choose_committee(slice_: Slice) -> bool:
 
 
 def study_of(slice_: Slice) -> Study:
-    return Study(slice_.assembly, slice_.plan, slice_.examples(), RunClerk(slice_))
+    examples = slice_.examples()
+    clerk = CascadeClerk(slice_, examples) if slice_.job.config.models.fallback else RunClerk(slice_)
+    return Study(slice_.assembly, slice_.plan, examples, clerk)

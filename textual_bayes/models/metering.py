@@ -110,6 +110,11 @@ class Meter:
         if self.replies:
             self.replies.clear()
 
+    @property
+    def used(self) -> Usage:
+        """Returns all that has been used since the usage was last taken, with any recalled replies."""
+        return sum(self._used.values(), self.recalled)
+
     def take(self) -> dict[str, Usage]:
         """Returns the usage since it was last taken."""
         used, self._used, self.setups = dict(self._used), defaultdict(Usage), {}

@@ -104,7 +104,7 @@ class SamplerOptions(StrictModel):
     """Chains that have not converged go on up to this many steps, as far as the budget allows."""
     thin: Annotated[int, Field(ge=1)] = 1
     beta: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
-    """The weight of the likelihood. By default 1, or for a random likelihood, set from its measured noise."""
+    """The weight of the likelihood. By default 1, less for a learned decider, and less again if noisy."""
     seed: Seed = 0
     likelihood: LikelihoodName = "direct"
     moves: Weights = Field(default_factory=dict)
@@ -116,7 +116,7 @@ class SamplerOptions(StrictModel):
     batch_size: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """The paper's mini-batch estimate of the likelihood, which is not exact."""
     epsilon: Annotated[float, Field(ge=1e-9, lt=0.5)] = 0.1
-    """For `graded`: the likelihood of a wrong answer."""
+    """For `graded`, and for any likelihood under a learned decider: the likelihood of a wrong answer."""
     refresh: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """For a pipeline: the share of steps that run every stage again under the same prompts."""
     prompt_style: PromptStyle | None = None
@@ -360,6 +360,25 @@ class JobConfig(StrictModel):
         if self.calibration.max_miss and (self.has_fields or self.tolerance):
             raise ValueError("calibration.max_miss is for one choice, without a tolerance: give max_error")
         return self
+
+    @model_validator(mode="after")
+    def _check_fallback(self) -> Self:
+        if (fallback := self.models.fallback) is None:
+            return self
+        if fallback.is_local:
+            raise ValueError("models.fallback: it must be a hosted model, as PROVIDER/MODEL")
+        if self.is_long:
+            raise ValueError("models.fallback is for short answers, as a long one drops claims instead")
+        if self.has_fields:
+            raise ValueError(
+                "models.fallback is not supported for an object or a set, whose fields abstain one by one"
+            )
+        return self
+
+    @property
+    def tier_models(self) -> tuple[str, str]:
+        """Returns the names of the first model and of the fallback, for a job that has one."""
+        return self.answer_model.name, self.roles["fallback"].name
 
     @property
     def has_fields(self) -> bool:

@@ -35,6 +35,8 @@ SINCE_VERSION_1: Final[dict[str, Any]] = {
 MOST_TEXT = 256 * 2**20
 """The most characters in all samples. A small file could otherwise repeat a huge prompt a million times."""
 
+_WEIGHTS: Final[dict[str, Any]] = {"classifier": {"weights"}}
+
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -122,7 +124,7 @@ class PosteriorDocument(StrictModel):
             raise ValueError("prompts: must not be blank")
         for field in ("surrogate", "diagnostics", "calibration", "labelled_rows", "own_format", "decider"):
             if not _is_storable(
-                self.model_dump(include={field}, exclude={"decider": {"classifier": {"weights"}}})
+                self.model_dump(include={field}, exclude={"decider": _WEIGHTS | {"fallback": _WEIGHTS}})
             ):
                 raise ValueError(f"{field} holds a character that is not text")
         if fault := self._demonstrations_fault():
@@ -133,6 +135,9 @@ class PosteriorDocument(StrictModel):
             raise ValueError(f"labelled_rows: {fault}")
         if self.decider and (fault := self.decider.fault(self.config.task)):
             raise ValueError(f"decider: {fault}")
+        has_fallback = self.config.models.fallback is not None
+        if self.decider and (self.decider.fallback is not None) != has_fallback:
+            raise ValueError("decider: it must have a fallback if, and only if, config.models has one")
         if self.calibration and (fault := _calibration_fault(self.calibration, self.config)):
             raise ValueError(f"calibration: {fault}")
         return self
@@ -184,7 +189,15 @@ def _calibration_fault(calibration: Calibration, config: JobConfig) -> str | Non
         answer_type.names if curve and isinstance(answer_type, Structured) else ()
     ):
         return "`fields` must be those of the answer"
-    if not all(map(_is_rising, filter(None, [curve, *(each.curve for each in calibration.fields.values())]))):
+    cascade = calibration.cascade
+    if (cascade is not None) != bool(curve and config.models.fallback):
+        return "it must have a `cascade` if, and only if, it is calibrated and config.models has a fallback"
+    curves = [
+        curve,
+        cascade.curve if cascade else None,
+        *(each.curve for each in calibration.fields.values()),
+    ]
+    if not all(map(_is_rising, filter(None, curves))):
         return "the curve must have as many agreements as confidences, each rising from 0 to 1"
     return None
 

@@ -84,6 +84,8 @@ class Failure(ResponseModel):
     error: str
     code: str
     """The name of the matching exception in `textual_bayes.errors`."""
+    retry_after: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    """The seconds after which asking again may work, if the provider said."""
 
 
 class Batch(ResponseModel):
@@ -122,3 +124,5 @@ class LiveReport(ResponseModel):
     """The number of labelled predictions that were answered under an error bound."""
     answered_error: Figure | None
     warnings: list[str]
+    audited: bool = False
+    """Whether the figures are from the audit alone, which they are once 20 of its predictions count."""

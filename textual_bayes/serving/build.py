@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
-from textual_bayes.calibration.decider import Calibration
+from textual_bayes.calibration.decider import Calibration, TierName
 from textual_bayes.calibration.learned import LearnedDecider
 from textual_bayes.calibration.readout import Signal
 from textual_bayes.ensemble.judges import ChatJudge, Judge, LocalJudge
@@ -15,7 +15,8 @@ from textual_bayes.factuality.claims import ChatChecker, ClaimScorer, LocalCheck
 from textual_bayes.models.chat import ChatModel
 from textual_bayes.models.metering import Habits, HostedChat
 from textual_bayes.sampler.likelihood import Grader
-from textual_bayes.schemas.config import SAMPLING_ROLES, JobConfig, ModelSpec, stage_role
+from textual_bayes.schemas.config import SAMPLING_ROLES, JobConfig, ModelSpec, VotingOptions, stage_role
+from textual_bayes.serving.cascade import CascadePredictor
 from textual_bayes.serving.claims import ClaimFilter
 from textual_bayes.serving.connections import Models
 from textual_bayes.serving.predictor import Predictor, Reading
@@ -25,8 +26,11 @@ from textual_bayes.surrogate.interface import Surrogate
 from textual_bayes.task.definition import Task
 
 LOCAL_REPLY_TOKENS = 256
+JSON_TOKENS = 64
+"""A lower limit on a choice's output was set for a bare word, and may have no room for JSON around it."""
 
 _NO_JOB = JobVersion("")
+_NOT_ALWAYS_ASKED = (*SAMPLING_ROLES, "fallback")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Assembly:
     plan: Plan | None = None
     longest_replies: Mapping[str, int] | None = None
     """What the fit saw, by role, for a stored job that callers wait on."""
+    tier: TierName = "answer"
+    """The role whose model answers."""
 
     @cached_property
     def task(self) -> Task:
@@ -65,11 +71,36 @@ class Assembly:
             ensemble = self.ensemble(prompts.voters(samples or self.config.draws), rule)
         surrogate = self.plan.surrogate if self.plan else None
         calibration = calibration and calibration.with_renamed(self.models.renamed)
-        needed = (model for role, model in self.config.roles.items() if role not in SAMPLING_ROLES)
+        needed = (model for role, model in self.config.roles.items() if role not in _NOT_ALWAYS_ASKED)
         providers = tuple(dict.fromkeys(model.provider for model in needed))
-        return replace(
+        ensemble = replace(
             ensemble, calibration=calibration, sampled_with=surrogate, job=job, providers=providers
         )
+        if isinstance(ensemble, Predictor) and self.config.models.fallback and samples is None:
+            return self._cascade(ensemble, decider)
+        return ensemble
+
+    def as_calibrated(
+        self, prompts: WeightedPrompts, calibration: Calibration, decider: LearnedDecider | None
+    ) -> Predictor | ClaimFilter:
+        """Returns the ensemble that a calibration is of, for a run whose own voting may differ."""
+        config = self.config.model_copy(update={"voting": VotingOptions(**vars(calibration.rule))})
+        return replace(self, config=config).served(prompts, None, calibration, decider)
+
+    @cached_property
+    def of_fallback(self) -> "Assembly":
+        """Returns the assembly in which the fallback model answers in the first model's place."""
+        return replace(self, tier="fallback")
+
+    def _cascade(self, first: Predictor, decider: LearnedDecider | None) -> CascadePredictor:
+        own, provider = self.of_fallback, self.config.roles["fallback"].provider
+        if decider and decider.fallback:
+            second = own.committee(decider.fallback)
+        else:
+            second = replace(first, local_model=None, pollster=own.pollster(), reading=None)
+        # A provider that both models share has already admitted the question.
+        gate = self.models.gates.get(provider) if self.urgent and provider not in first.providers else None
+        return CascadePredictor(**vars(first), fallback=second, is_urgent=self.urgent, gate=gate)
 
     def ensemble(self, voters: Voters, rule: Rule | None = None) -> Predictor | ClaimFilter:
         """Returns an ensemble that puts these voters' answers to a plain vote, and has no calibration."""
@@ -93,7 +124,7 @@ class Assembly:
     @property
     def local_model(self) -> Surrogate | None:
         """Returns the surrogate, if its own model is the one that answers."""
-        return self.surrogate() if self.config.answer_model.is_local and not self.function else None
+        return self.surrogate() if self.config.roles[self.tier].is_local and not self.function else None
 
     def pollster(self, signal: Signal | None = None) -> Pollster:
         """Returns a pollster. With a `signal`, it asks as a committee's members are asked."""
@@ -136,10 +167,12 @@ class Assembly:
         )
 
     def _answering_stage(self, signal: Signal | None) -> System:
-        model, chat = self.config.answer_model, self.chat("answer")
+        model, chat = self.config.roles[self.tier], self.chat(self.tier)
         if not model.is_local or self.config.is_long:
             # A format that the user's own prompt asks for is not overruled.
             is_structured = bool(self.config.structured_output) and self.task.own_format is None
+            if self.tier == "fallback":  # The job's default was set by the first model's limit.
+                is_structured &= model.hosted_output_tokens >= JSON_TOKENS
             return ChatSystem(self.task, chat, signal == "probabilities", is_structured)
         # The local model answers in the way that the likelihood scored it.
         reasoner = chat if self.config.sampler.likelihood == "reasoned" else None

@@ -18,14 +18,20 @@ from textual_bayes.calibration.attempts import Attempt
 from textual_bayes.calibration.classifier import embed
 from textual_bayes.calibration.decider import Calibration, Conditions, Evidence, decide, lapses
 from textual_bayes.calibration.hearing import Grade
-from textual_bayes.calibration.learned import Deliberation, LearnedDecider, with_shortlist
+from textual_bayes.calibration.learned import (
+    Deliberation,
+    LearnedDecider,
+    Verdict,
+    verdict_of,
+    with_shortlist,
+)
 from textual_bayes.common.seeds import Key, new_id
 from textual_bayes.common.text import shorten
 from textual_bayes.ensemble.polling import Poll, Pollster, Rule
 from textual_bayes.ensemble.prompts import Voters
 from textual_bayes.ensemble.systems import SystemInput
 from textual_bayes.ensemble.voting import Group
-from textual_bayes.errors import InvalidInput, ModelRefused, ModelUnavailable
+from textual_bayes.errors import InvalidInput, ModelError, ModelRefused, ModelUnavailable
 from textual_bayes.models.chat import Setup
 from textual_bayes.models.embedding import Encoders
 from textual_bayes.models.faults import blames_input
@@ -38,6 +44,8 @@ from textual_bayes.surrogate.interface import Surrogate, SurrogateInfo
 from textual_bayes.task.answers.choice import Scale
 from textual_bayes.task.answers.structured import Structured
 from textual_bayes.task.definition import Example, Question, Task
+
+FALLBACK_FAILED = "the fallback model did not reply"
 
 _embedding_threads = CapacityLimiter(os.cpu_count() or 1)
 
@@ -94,19 +102,31 @@ class Reading:
     encoders: Encoders
     shortlists: bool
 
-    def deliberate(self, task: Task, question: Question) -> Deliberation:
+    def deliberate(self, task: Task, question: Question, verdict: Verdict | None = None) -> Deliberation:
         """Returns the deliberation on a question. It blocks, and raises if the encoder is missing."""
         classifier = self.decider.classifier
         encoder = self.encoders.pinned(classifier.embedding) if classifier.embedding else None
         [outputs] = classifier(embed([question], encoder))
         asked = with_shortlist(question, task.choices, outputs) if self.shortlists else question
-        return Deliberation(self.decider, task, asked, outputs)
+        return Deliberation(self.decider, task, asked, outputs, verdict)
 
 
 class Asked(NamedTuple):
     question: Question
     poll: Poll
     deliberation: Deliberation | None
+    after: Evidence | None = None
+    """The first model's evidence, if this is a fallback model's poll."""
+    other: Poll | None = None
+    """In a cascade, the poll of the model whose answer is not the one given."""
+
+    @property
+    def polls(self) -> list[Poll]:
+        return [self.poll, *filter(None, [self.other])]
+
+    @property
+    def failures(self) -> list[ModelError]:
+        return [failure for poll in self.polls for failure in poll.failures]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +138,8 @@ class Predictor(Ensemble):
 
     async def predict(self, question: Question, seed: int | None = None) -> tuple[Prediction, Poll]:
         asked = await self._ask_for_caller(question, seed)
-        return await self._decide(asked.poll, await self._evidence(asked)), asked.poll
+        prediction = await self._decide(asked, await self._evidence(asked))
+        return prediction, replace(asked.poll, failures=asked.failures) if asked.other else asked.poll
 
     async def score(self, question: Question, answer: str, seed: int | None = None) -> Prediction:
         """Returns how far the ensemble supports an answer that the caller already has."""
@@ -131,7 +152,8 @@ class Predictor(Ensemble):
             raise InvalidInput(f"answer: {shorten(answer, 80)!r} is not {task.answer_type.description}")
         asked = await self._ask_for_caller(question, seed)
         poll, group = await self.pollster.place(_key(seed).fold("score"), question, asked.poll, read)
-        prediction = await self._decide(poll, await self._evidence(asked._replace(poll=poll), group))
+        asked = asked._replace(poll=poll)
+        prediction = await self._decide(asked, await self._evidence(asked, group))
         # The bound was shown for all inputs, and not for those where a caller's answer happens to agree.
         value = json.loads(read) if prediction.fields else None
         return prediction.model_copy(update={"answer": read, "value": value, "bound": None})
@@ -145,12 +167,25 @@ class Predictor(Ensemble):
         grade: Grade | None = None,
     ) -> Attempt:
         """Answers a labelled row. A failed call is raised, since a calibration speaks only of whole polls."""
-        asked = await self._ask(key, example.question, await self._deliberate(example.question), wordings)
+        return (await self._attempt(key, example, wordings, graded, grade))[0]
+
+    async def _attempt(
+        self,
+        key: Key,
+        example: Example,
+        wordings: Sequence[Question],
+        graded: bool,
+        grade: Grade | None,
+        after: Evidence | None = None,
+    ) -> tuple[Attempt, Evidence]:
+        deliberation = await self._deliberate(example.question, after)
+        asked = (await self._ask(key, example.question, deliberation, wordings))._replace(after=after)
         if asked.poll.faults:
             raise min(asked.poll.faults, key=blames_input)
         if asked.poll.refusal:
             raise ModelRefused(asked.poll.refusal)
-        attempt = Attempt.of(asked.poll, await self._evidence(asked), self.options.max_miss or ())
+        evidence = await self._evidence(asked)
+        attempt = Attempt.of(asked.poll, evidence, self.options.max_miss or ())
         if graded:
             attempt = attempt.with_graded_fields(self.pollster.task.answer_type, example.targets)
         if grade and attempt.answer is not None:
@@ -159,13 +194,14 @@ class Predictor(Ensemble):
             correct = (
                 await self.pollster.grade(key.fold("grade"), attempt.answer, example) if graded else None
             )
-        return replace(attempt, correct=correct, model=await self.answering_model())
+        return replace(attempt, correct=correct, model=await self.answering_model()), evidence
 
-    async def _deliberate(self, question: Question) -> Deliberation | None:
+    async def _deliberate(self, question: Question, after: Evidence | None) -> Deliberation | None:
         if self.reading is None:
             return None
+        verdict = verdict_of(after) if after else None
         return await to_thread.run_sync(
-            self.reading.deliberate, self.pollster.task, question, limiter=_embedding_threads
+            self.reading.deliberate, self.pollster.task, question, verdict, limiter=_embedding_threads
         )
 
     async def _ask(
@@ -180,14 +216,18 @@ class Predictor(Ensemble):
         poll = await self.pollster.poll(key, question, inputs, deliberation or self.rule)
         return Asked(question, poll, deliberation)
 
-    async def _ask_for_caller(self, question: Question, seed: int | None) -> Asked:
+    async def _consult(self, key: Key, question: Question, after: Evidence | None = None) -> Asked:
+        """Polls the voters for a caller, who would rather have a warning than a failure."""
         try:
-            deliberation = await self._deliberate(question)
+            deliberation = await self._deliberate(question, after)
         except ModelUnavailable as error:  # The members can still vote.
             assert self.reading is not None
             deliberation = Deliberation(self.reading.decider, self.pollster.task, question, str(error))
+        return (await self._ask(key, question, deliberation))._replace(after=after)
+
+    async def _ask_for_caller(self, question: Question, seed: int | None) -> Asked:
         # The question is in the key, so that one seed does not give a whole batch the same draws.
-        asked = await self._ask(_key(seed).fold(question.text), question, deliberation)
+        asked = await self._consult(_key(seed).fold(question.text), question)
         if not asked.poll.replies:
             failure = asked.poll.failures[0]
             raise InvalidInput(f"input: {failure}") if blames_input(failure) else failure
@@ -198,10 +238,19 @@ class Predictor(Ensemble):
             evidence = asked.deliberation.evidence(asked.poll, self.rule, given)
         else:
             evidence = Evidence.of(asked.poll, self.rule, given or asked.poll.leader)
-        return replace(evidence, conditions=await self._conditions(asked.question))
+        evidence = replace(evidence, conditions=await self._conditions(asked.question))
+        if first := asked.after:  # What was amiss with the first model is amiss with the cascade.
+            is_whole, lapse = evidence.is_whole and first.is_whole, evidence.lapse or first.lapse
+            return replace(evidence, answered_by="fallback", is_whole=is_whole, lapse=lapse)
+        if asked.other and asked.other.faults:
+            return replace(evidence, is_whole=False, has_quorum=False, lapse=FALLBACK_FAILED)
+        return evidence
 
-    async def _decide(self, poll: Poll, evidence: Evidence) -> Prediction:
-        decision, meter = decide(self.calibration, evidence), current_meter.get()
+    async def _decide(self, asked: Asked, evidence: Evidence) -> Prediction:
+        decision, meter, poll = decide(self.calibration, evidence), current_meter.get(), asked.poll
+        if evidence.lapse == FALLBACK_FAILED:  # Even if the first model's reply was unreadable.
+            decision = replace(decision, abstain_reason="calls_failed")
+        replies = [reply for each in asked.polls for reply in each.replies]
         answer_type, others = (
             self.pollster.task.answer_type,
             [each for each in poll.groups if each.answer != evidence.answer],
@@ -225,23 +274,25 @@ class Predictor(Ensemble):
             alternatives=others,
             uncertainty=poll.uncertainty,
             samples=AnswerCounts(
-                used=len(poll.replies),
-                failed=len(poll.failures),
-                unreadable=sum(reply.answer is None for reply in poll.replies),
+                used=len(replies),
+                failed=len(asked.failures),
+                unreadable=sum(reply.answer is None for reply in replies),
             ),
-            warnings=[*self._warnings(poll, evidence), *await self._sampling_warnings()],
+            warnings=[*self._warnings(asked, evidence), *await self._sampling_warnings()],
             usage=meter.take(),
             parameters=meter.parameters,
+            answered_by=evidence.answered_by,
         )
 
-    def _warnings(self, poll: Poll, evidence: Evidence) -> Iterator[str]:
+    def _warnings(self, asked: Asked, evidence: Evidence) -> Iterator[str]:
         """Yields each reason to trust a prediction less than its fields suggest."""
-        if poll.faults:
-            yield f"a call failed: {poll.faults[0]}"
-        if poll.refusal:
-            yield poll.refusal
+        for poll in asked.polls:
+            if poll.faults:
+                yield f"a call failed: {poll.faults[0]}"
+            if poll.refusal:
+                yield poll.refusal
         yield from dict.fromkeys(lapse.warning for lapse in lapses(self.calibration, evidence))
-        if poll.ungrouped:
+        if asked.poll.ungrouped:
             yield "the judge gave no usable groups, so answers were grouped by spelling"
         if self.job.alarm:
             yield self.job.alarm

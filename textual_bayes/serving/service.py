@@ -123,7 +123,9 @@ class PredictionService:
                 with self._admitting(predictor, 0) if index >= places else nullcontext():
                     return await self._predict(predictor, request.inputs[index].question, request, payer)
             except TextualBayesError as error:
-                return Failure(error=str(error), code=public_class(error).__name__)
+                return Failure(
+                    error=str(error), code=public_class(error).__name__, retry_after=error.retry_after
+                )
 
         with self._admitting(predictor, places):
             return require(await gather(predict, range(len(request.inputs)), places))

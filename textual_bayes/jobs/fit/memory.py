@@ -12,6 +12,7 @@ from textual_bayes.ensemble.prompts import WeightedPrompts
 from textual_bayes.jobs.calibrate import certify
 from textual_bayes.jobs.clerks import MemoryClerk
 from textual_bayes.jobs.fit.build import ChainBuilder
+from textual_bayes.jobs.fit.convergence import next_round
 from textual_bayes.jobs.fit.plan import prepare
 from textual_bayes.jobs.learning import Study
 from textual_bayes.jobs.roles import assign_roles
@@ -37,8 +38,8 @@ class MemoryFit:
         grade: Grade | None = None,
         is_default_split: bool = False,
     ) -> None:
-        self._assembly, self._config, self._grade = assembly, assembly.config, grade
-        self._examples = assign_roles(self._config, examples, is_default_split)
+        self._assembly, self.config, self._grade = assembly, assembly.config, grade
+        self._examples = assign_roles(self.config, examples, is_default_split)
         self._clerk = MemoryClerk(assembly)
         self._states: dict[int, State] = {}
         self._attempts: list[Attempt] = []
@@ -48,7 +49,24 @@ class MemoryFit:
         self.calibration: Calibration | None = None
 
     def run(self, on_step: Callable[[Step], None] | None = None) -> None:
-        options, plan = self._config.sampler, self._assembly.plan or self._plan()
+        plan = self._assembly.plan or self._plan()
+        self.diagnostics = self._sample(plan, on_step)
+        while longer := next_round(self.config, self.diagnostics):
+            self.config, self._assembly = longer, replace(self._assembly, config=longer)
+            self.diagnostics = self._sample(plan, on_step)
+        if self.config.is_learned and self.learned is None:
+            best = self._parameter(max(self.steps, key=lambda step: step.log_likelihood))
+            self.learned, _ = self._study(plan).learn(self._posterior(), best)
+        self.calibration = self._calibrate()
+
+    def predictor(self) -> Predictor:
+        decider = self.learned.decider if self.learned else None
+        predictor = self._assembly.served(self._posterior(), calibration=self.calibration, decider=decider)
+        assert isinstance(predictor, Predictor), "its answers are short"
+        return predictor
+
+    def _sample(self, plan: Plan, on_step: Callable[[Step], None] | None) -> Diagnostics:
+        options = self.config.sampler
         while len(self.steps) < options.chains * options.schedule.length:
             done, chain = divmod(len(self.steps), options.chains)
             self.steps.append(step := self._advance(plan, chain, done + 1))
@@ -66,17 +84,7 @@ class MemoryFit:
                 each.record,
                 each.demonstrations,
             )
-        self.diagnostics = diagnose(history, relies_on_surrogate=False)
-        if self._config.is_learned and self.learned is None:
-            best = self._parameter(max(self.steps, key=lambda step: step.log_likelihood))
-            self.learned, _ = self._study(plan).learn(self._posterior(), best)
-        self.calibration = self._calibrate()
-
-    def predictor(self) -> Predictor:
-        decider = self.learned.decider if self.learned else None
-        predictor = self._assembly.served(self._posterior(), calibration=self.calibration, decider=decider)
-        assert isinstance(predictor, Predictor), "its answers are short"
-        return predictor
+        return diagnose(history, relies_on_surrogate=False)
 
     def _plan(self) -> Plan:
         plan, warnings = prepare(self._assembly, self._examples, self._clerk.run)
@@ -112,14 +120,14 @@ class MemoryFit:
         for example in held_out[len(self._attempts) :] if len(held_out) >= FEWEST_ROWS else []:
             attempting = predictor.attempt(Key(("calibrate", example.row)), example, grade=self._grade)
             self._attempts.append(self._clerk.run(attempting))
-        return certify(self._config, self._examples, self._attempts, self.learned)
+        return certify(self.config, self._examples, self._attempts, self.learned)
 
     def _parameter(self, step: Step) -> Parameter:
         shown = {example.row: example for example in with_role(self._examples, "shown")}
         return Parameter(step.prompts, tuple(shown[row] for row in step.demonstrations))
 
     def _posterior(self) -> WeightedPrompts:
-        options = self._config.sampler
+        options = self.config.sampler
         return options.weighted_prompts(
             lambda places: [
                 self._parameter(self.steps[(step - 1) * options.chains + chain]) for chain, step in places

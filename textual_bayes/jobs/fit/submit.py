@@ -12,6 +12,8 @@ from textual_bayes.errors import Conflict, InvalidInput
 from textual_bayes.jobs import rows
 from textual_bayes.jobs.answering import share_out
 from textual_bayes.jobs.estimate import estimate, usual_replies
+from textual_bayes.jobs.fallback import fallback_warnings
+from textual_bayes.jobs.fit.convergence import round_warnings
 from textual_bayes.jobs.fit.defaults import with_defaults, with_moves
 from textual_bayes.jobs.fit.phases import FIT
 from textual_bayes.jobs.labels import label_warnings
@@ -51,7 +53,8 @@ def _draft_anew(
     given = to_examples(spec.examples, config.task)
     examples = assign_roles(config, given, is_default_split=spec.calibration.fraction is None)
     warnings = [*warnings, *label_warnings(spec, spec.examples), *role_warnings(config, given)]
-    return _draft(config, examples, models, payer, None, warnings)
+    warnings += fallback_warnings(config)
+    return draft_fit(config, examples, models, payer, None, warnings)
 
 
 def _thriftier(spec: JobSpec, config: JobConfig) -> Iterator[tuple[JobSpec, list[str]]]:
@@ -92,7 +95,7 @@ def draft_extension(
     check_models(models, config, payer)
 
     warnings = [_RELABEL] if parent.has_users_labels else []
-    draft = _draft(config, examples, models, payer, (request.steps, parent.plan), warnings)
+    draft = draft_fit(config, examples, models, payer, (request.steps, parent.plan), warnings)
     # It keeps its parent's steps, and so any fault that was found in them.
     reason = storage.jobs.describe(parent.id).inexact_reason or draft.inexact_reason
     return replace(draft, inherited=PROMISES, inexact_reason=reason)
@@ -105,7 +108,7 @@ def draft_import(posterior: PosteriorDocument, models: Models) -> Draft:
     )
 
 
-def _draft(
+def draft_fit(
     config: JobConfig,
     examples: Sequence[Example],
     models: Models,
@@ -122,6 +125,7 @@ def _draft(
     idle = [stage.name for stage in stages if stages[-1] not in downstream(stages, stage.name)]
     cost.warnings += [
         *warnings,
+        *round_warnings(config, examples, models),
         *(f"the stage {name!r} is paid for, but no answer depends on it" for name in idle),
     ]
     if config.sampler.chains > config.draws and not config.is_learned:
