@@ -190,7 +190,11 @@ def test_diffs(old, new, expected):
         ({}, b"input,target\nq1,yes\n", "say what a good prompt says"),
         ({"constraints": "c", "answer": "nobody/model"}, b"input,target\nq1,yes\n", "“Answering model”: "),
         ({"prompt": "p", "max_miss": "yes"}, b"input,target\nq1,yes\n", "must look like fraud=5%"),
-        ({"constraints": "c", "chains": "many"}, b"input,target\nq1,yes\n", "“Chains” should be a valid integer"),
+        (
+            {"constraints": "c", "chains": "many"},
+            b"input,target\nq1,yes\n",
+            "“Chains” should be a valid integer",
+        ),
         ({"constraints": "c"}, b"input,target\nq\x001,yes\n", "which is not text"),
         ({"constraints": "c"}, b"input,target\n" + b"q1,yes\n" * 20_001, "more than the limit of 20,000"),
         ({"constraints": "c"}, b"[" * 100, "not valid JSON"),

@@ -1,19 +1,31 @@
 """The `evaluate` and `recalibrate` commands, which start a follow-up of a job that has succeeded."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from textual_bayes.cli import flags
 from textual_bayes.cli.flags import given
+from textual_bayes.errors import InvalidInput, TextualBayesError
 from textual_bayes.files.columns import Layout
+
+if TYPE_CHECKING:
+    from textual_bayes.evaluation.report import Report
+    from textual_bayes.schemas.jobs import Job
 
 
 @flags.reads_files
 def evaluate(
     job: flags.Job,
     file: Annotated[Path, typer.Argument(help="Labelled rows that the job was not fitted on.")],
+    against: Annotated[
+        str | None, typer.Option(metavar="JOB", help="Compare with this job, in place of the baselines.")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None,
+        typer.Option(help="Exit with 1 if the job gets less than this share of all rows right, such as 0.9."),
+    ] = None,
     calibration_file: Annotated[
         Path | None, typer.Option(help="Rows to calibrate on. By default, each fifth of FILE uses the rest.")
     ] = None,
@@ -38,7 +50,7 @@ def evaluate(
     *,
     layout: Layout,
 ) -> None:
-    """Compare a job's accuracy and confidence with baselines, on your own rows."""
+    """Compare a job's accuracy and confidence with baselines or with another job, on your own rows."""
     from textual_bayes.cli.connection import connect
     from textual_bayes.cli.output import check_plot_path, save_plot
     from textual_bayes.cli.runs import estimate_and_run
@@ -46,8 +58,11 @@ def evaluate(
 
     if plot:
         check_plot_path(plot)
+    if min_accuracy is not None and not 0 <= min_accuracy <= 1:
+        raise InvalidInput("--min-accuracy must be a share between 0 and 1, such as 0.9")
     body = given(
         job=job,
+        against=against,
         methods=methods and [method.strip() for method in methods.split(",")],
         samples=samples,
         baseline_prompt=baseline_prompt,
@@ -58,7 +73,11 @@ def evaluate(
     )
     with connect(url) as connection:
         client = connection.client
-        layout = layout.for_job(client.job(job).config)
+        tested = client.job(job)
+        layout = layout.for_job(tested.config)
+        if min_accuracy is not None:
+            served = _served_method(tested)
+            body |= {"methods": [*body["methods"], served]} if methods else {}
         body["examples"] = read(file, layout)
         body |= given(calibration_examples=calibration_file and read(calibration_file, layout))
         ended = estimate_and_run(
@@ -66,6 +85,27 @@ def evaluate(
         )
     if plot and ended:
         save_plot(ended, plot)
+    if min_accuracy is not None and ended and ended.report:
+        _check_accuracy(ended.report, min_accuracy)
+
+
+def _served_method(job: "Job") -> str:
+    """Returns the method that answers as the job does. Without a calibration, that is a plain vote."""
+    if job.config["answer_type"] == "long":
+        raise InvalidInput("--min-accuracy is for short answers, which are either right or wrong")
+    return "served" if job.calibration and job.calibration.curve else "posterior"
+
+
+def _check_accuracy(report: "Report", least: float) -> None:
+    """Fails the command if too few rows were right. One that was refused or not graded counts as wrong."""
+    served = report.methods.get("served") or report.methods["posterior"]
+    right = round(served.accuracy.value * served.rows) if served.accuracy else 0
+    rows = served.rows + served.ungraded + served.failed
+    if right / rows < least:
+        raise TextualBayesError(
+            f"the job got {right:,} of {rows:,} rows right ({right / rows:.3f}), "
+            f"which is below --min-accuracy {least:g}"
+        )
 
 
 @flags.reads_files

@@ -64,6 +64,25 @@ class Client(LabellingMethods, ReviewingMethods):
         """Starts a new job that takes a succeeded job's chains `steps` further."""
         return self._api.ask(Job, "POST", f"{path_of(job)}/extend", {"steps": steps, **fields})
 
+    def refit(
+        self,
+        job: str | Job,
+        examples: Source = (),
+        *,
+        idempotency_key: str | None = None,
+        **fields: Unpack[bodies.RefitFields],
+    ) -> Job:
+        """Starts a new job from a succeeded one, with its `feedback`, more examples or other `models`."""
+        body = self._rows_for(job, examples=examples) | fields
+        return self._api.ask(Job, "POST", f"{path_of(job)}/refit", body, headers=_idempotent(idempotency_key))
+
+    def estimate_refit(
+        self, job: str | Job, examples: Source = (), **fields: Unpack[bodies.RefitFields]
+    ) -> Estimate:
+        """Returns what `refit` with these arguments would spend on hosted models. It spends nothing."""
+        body = self._rows_for(job, examples=examples) | fields
+        return self._api.ask(Estimate, "POST", f"{path_of(job)}/refit/estimate", body)
+
     @overload
     def wait(
         self, job: str, *, progress: bool = ..., on_progress: Callable[[Job], None] | None = ...
@@ -135,7 +154,7 @@ class Client(LabellingMethods, ReviewingMethods):
         idempotency_key: str | None = None,
         **fields: Unpack[bodies.EvaluationFields],
     ) -> Evaluation:
-        """Starts a comparison of a job with baselines, and returns it without waiting."""
+        """Starts a comparison of a job with baselines, or `against` another job, and does not wait."""
         rows = self._rows_for(job, examples=examples, calibration_examples=calibration_examples)
         body = {"job": job, **rows, **fields}
         return self._api.ask(Evaluation, "POST", "/evaluations", body, headers=_idempotent(idempotency_key))

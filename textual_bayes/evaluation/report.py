@@ -14,6 +14,7 @@ Method = Literal[
     "prior",
     "rewrites",
     "best",
+    "against",
 ]
 Variant = Literal["test", "calibration", "no_context", "random_context"]
 

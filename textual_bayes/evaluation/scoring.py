@@ -51,16 +51,18 @@ def score(
     bound: Bound | None,
     served: Calibration | None = None,
     questions: Mapping[int, str] | None = None,
+    against: Calibration | None = None,
 ) -> Report:
-    """Returns the report. Each method is calibrated afresh, but `served` tests the job's own calibration.
+    """Returns the report. Each method is calibrated afresh, but `served` and `against` have their own.
 
     `questions` has the same text for the rows that are copies of each other.
     """
     methods = list(dict.fromkeys(answer.method for answer in answers))
     split = {method: _by_variant(answers, method) for method in methods}
+    given: dict[Method, Calibration | None] = {"served": served, "against": against}
     fitted = {
-        method: [served] * len(rows["test"])
-        if method == "served" and served
+        method: [calibration] * len(rows["test"])
+        if (calibration := given.get(method))
         else _calibrations(key, rows, rule, bound, questions)
         for method, rows in split.items()
     }
@@ -69,7 +71,7 @@ def score(
         method: _report(key, split[method], scored[method], scored.get("posterior")) for method in methods
     }
     for method, report in reports.items():
-        by_field = report_fields(split[method]["test"], served if method == "served" else None, key.seed)
+        by_field = report_fields(split[method]["test"], given.get(method), key.seed)
         reports[method] = replace(report, fields=by_field)
 
     weakest = {method: min(fitted[method], key=lambda each: each.rows) for method in methods}

@@ -2,7 +2,7 @@
 
 from textual_bayes.jobs.calibrate import RECALIBRATION
 from textual_bayes.jobs.evaluate.phases import EVALUATION
-from textual_bayes.jobs.fit.phases import FIT
 from textual_bayes.jobs.labelling.phases import LABELLING
+from textual_bayes.jobs.refit.phases import JOB
 
-RUN_KINDS = {kind.name: kind for kind in (FIT, RECALIBRATION, EVALUATION, LABELLING)}
+RUN_KINDS = {kind.name: kind for kind in (JOB, RECALIBRATION, EVALUATION, LABELLING)}

@@ -160,6 +160,7 @@ def blamed_parameter(error: Rejected, sent: list[str]) -> str | None:
 def with_remedy(cause: str, model: str) -> str:
     """Returns the message for a model that a provider does not have."""
     return (
-        f"{cause.rstrip('.')}. If {model!r} has been retired, fit the job again with another model. "
+        f"{cause.rstrip('.')}. If {model!r} has been retired, fit the job again with another model: "
+        "`textual-bayes refit ID --answer-model MODEL` keeps its rows and prompts. "
         "Otherwise check its name and the provider's address"
     )

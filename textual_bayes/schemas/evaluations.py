@@ -25,6 +25,8 @@ class EvaluationOptions(StrictModel):
     unanswerable: bool = True
     """Whether rows with a context are also asked without it, and with another's."""
     seed: Seed = 0
+    against: Reference | None = None
+    """Another job, to compare with this one row by row. The default `methods` are then only these two."""
 
 
 class EvaluationRequest(EvaluationOptions):

@@ -10,9 +10,12 @@ from textual_bayes.evaluation.report import Comparison
 from textual_bayes.models.budgets import Budget
 from textual_bayes.sampler.diagnostics import Diagnostics
 from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES, Record
-from textual_bayes.schemas.config import MOST_STEPS, JobConfig, Name
+from textual_bayes.schemas.config import MOST_STEPS, JobConfig, ModelRoles, Name
 from textual_bayes.schemas.examples import Examples
 from textual_bayes.schemas.runs import ResponseModel, Run
+
+NO_MODEL = "none"
+"""What a flag or a form says, for a refit to do without a fallback or a judge."""
 
 
 class JobSpec(JobConfig):
@@ -55,6 +58,21 @@ class ExtendRequest(StrictModel):
     """Whether the new job takes its name. By default it may if the name is new or the first job holds it."""
     budget: Budget | None = None
     """The budget for the new steps alone. By default it is the same as the first job's."""
+
+
+class RefitRequest(StrictModel):
+    feedback: bool = False
+    """Whether to add the job's stored predictions that have feedback."""
+    examples: Examples = Field(default_factory=list)
+    """More labelled rows. One that repeats a question of the job gives it a new label."""
+    models: ModelRoles = Field(default_factory=ModelRoles)
+    """The models to replace. A role that is left out keeps the first job's model."""
+    name: Name | None = None
+    """The first job's name, unless given."""
+    promote: bool | None = None
+    """Whether the new job takes its name. By default it does, unless it does worse or falls short."""
+    budget: Budget | None = None
+    """The budget for the refit alone. By default it is the same as the first job's."""
 
 
 class Refit(ResponseModel):

@@ -41,3 +41,12 @@ class DeciderStore:
 
 def add_decider(connection: Connection, run_id: str, stored: StoredDecider) -> None:
     connection.execute(insert(deciders), {"job_id": run_id, **to_jsonable_python(stored)})
+
+
+def add_hearings(connection: Connection, run_id: str, replies: Transcript) -> None:
+    rows = [
+        {"job_id": run_id, "speaker": speaker, "row": row, "heard": to_jsonable_python(heard)}
+        for (speaker, row), heard in replies.items()
+    ]
+    if rows:
+        connection.execute(insert(hearings), rows)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, Table, delete, false, func, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, false, func, insert, literal, select, update
 
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import Conflict, NotFound
-from textual_bayes.schemas.jobs import Job
+from textual_bayes.schemas.jobs import Job, Refit
 from textual_bayes.schemas.posterior import PosteriorDocument
 from textual_bayes.storage.calibrations import attach_calibration
 from textual_bayes.storage.database import Database
@@ -96,8 +96,9 @@ class JobStore(RunStore[Job]):
             "stage": "sample",
             "plan": to_jsonable_python(parent.plan),
             "parent": parent.id,
+            "corrections": parent.corrections,
         }
-        job_id = row["id"]
+        job_id = str(row["id"])
         with self._database.writing() as connection:
             if lock_job(connection, parent.id) is None:
                 raise Conflict(f"job {parent.id} has just been deleted")
@@ -114,7 +115,7 @@ class JobStore(RunStore[Job]):
             reopened: dict[str, Any] = {"done": false(), "free_at": literal(0.0), "woken_at": literal(0.0)}
             size = literal(draft.config.sampler.schedule.length)
             _copy(connection, work, parent.id, job_id, work.c.stage == "sample", size=size, **reopened)
-        return str(job_id)
+        return job_id
 
     def adopt(self, posterior: PosteriorDocument, draft: Draft) -> str:
         """Stores a posterior's samples as a succeeded job without chains, and returns its id."""
@@ -169,7 +170,23 @@ def as_job(row: AnyRow, shared: dict[str, Any]) -> Job:
         warnings=row.warnings or [],
         config=row.config,
         parent=row.parent,
+        refit=row.refit,
     )
+
+
+def copy_chains(connection: Connection, source: str, job_id: str) -> bool:
+    """Gives a job another's finished chains and their diagnostics. It says whether that one still exists."""
+    if lock_job(connection, source) is None:
+        return False
+    _copy(connection, steps, source, job_id)
+    _copy(connection, work, source, job_id, work.c.stage == "sample")
+    diagnostics = connection.scalar(select(jobs.c.diagnostics).where(jobs.c.id == source))
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(diagnostics=diagnostics))
+    return True
+
+
+def set_refit(connection: Connection, job_id: str, refit: Refit) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(refit=to_jsonable_python(refit)))
 
 
 def _copy(

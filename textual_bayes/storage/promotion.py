@@ -126,7 +126,11 @@ def serve(connection: Connection, job_id: str, calibration_id: str, chosen_at: T
 def _reason_to_wait(run: AnyRow, new: Offer, old: Offer, chosen_at: float) -> str | None:
     if chosen_at > run.created_at:
         return "another was chosen after it was started"
-    return next(_objections(new, old, run.inherited or []), None)
+    if objection := next(_objections(new, old, run.inherited or []), None):
+        return objection
+    if run.refit and run.refit["is_held_back"]:
+        return "it did worse on the same rows" if run.refit["comparison"] else "it could not be compared"
+    return None
 
 
 def _lock_holder(connection: Connection, name: str) -> AnyRow | None:

@@ -13,8 +13,10 @@ from textual_bayes.evaluation.baselines import (
     unfiltered_step,
     with_personas,
 )
+from textual_bayes.evaluation.comparison import compare
 from textual_bayes.evaluation.questions import AskedRow, plan_questions
 from textual_bayes.evaluation.report import Method
+from textual_bayes.jobs.against import as_served, load_version
 from textual_bayes.jobs.answering import answer_rows, stored_answers
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.jobs.rows import question_key
@@ -28,9 +30,10 @@ from textual_bayes.schemas.evaluations import EvaluationOptions
 from textual_bayes.serving.claims import ClaimFilter
 from textual_bayes.serving.predictor import Predictor
 from textual_bayes.serving.service import stored_calibration
+from textual_bayes.storage.records import StoredJob
 from textual_bayes.task.definition import SYSTEM, Example, Parameter
 
-_OWN: set[Method] = {"posterior", "served", "best"}
+_OWN: set[Method] = {"posterior", "served", "best", "against"}
 _FROM_START: set[Method] = {"fixed", "cot", "paraphrase", "system_message", "textgrad", "rewrites"}
 
 
@@ -72,18 +75,22 @@ def _baselines(slice_: Slice) -> bool:
 
 
 def _own_ensemble(slice_: Slice, method: Method) -> Predictor | ClaimFilter:
-    """Returns an ensemble of the job's own samples, with their demonstrations."""
+    """Returns an ensemble of a job's own samples, with their demonstrations."""
     job, storage, assembly = slice_.job, slice_.storage, slice_.assembly
     assert job.owner is not None
+    if method == "against":
+        return as_served(_other_job(slice_), storage, assembly.models)
     if method == "best":
         return assembly.ensemble([storage.steps.best(job.owner)] * job.config.draws)
     posterior = storage.steps.posterior(job.owner, job.config.sampler)
     if method == "posterior" or job.calibration is None:
         return assembly.ensemble(posterior.voters(job.config.draws))
-    rule = job.calibration.rule
-    if decider := storage.deciders.served_by(job):
-        return replace(assembly.committee(decider), rule=rule)
-    return assembly.ensemble(posterior.voters(rule.samples), rule)
+    return assembly.as_calibrated(posterior, job.calibration, storage.deciders.served_by(job))
+
+
+def _other_job(slice_: Slice) -> StoredJob:
+    assert slice_.job.against is not None
+    return load_version(slice_.job.against, slice_.storage, slice_.assembly.models)
 
 
 def _texts(voters: Voters) -> list[dict[str, str]]:
@@ -138,7 +145,7 @@ def _answer(slice_: Slice) -> bool:
     async def ask(row: AskedRow, method: Method) -> Attempt:
         # Without the method in the key, all methods get the same seeds, which sharpens their comparison.
         key, ensemble = _key(slice_).fold(row.variant, row.example.row), ensembles[method]
-        if method == "served" and row.variant == "calibration":
+        if method in ("served", "against") and row.variant == "calibration":
             return Attempt()  # It has a calibration of its own.
         if isinstance(ensemble, ClaimFilter):
             return await ensemble.attempt(key, row.example)
@@ -166,7 +173,16 @@ def _report(slice_: Slice) -> bool:
     tested = slice_.job.calibration_id if slice_.job.calibration else None
     served = stored_calibration(slice_.storage, tested) if tested else None
     served = served and served.with_renamed(slice_.assembly.models.renamed)
-    report = score(key, answers, config.voting.rule, config.calibration.bound, served, questions)
+    other = _other_job(slice_) if slice_.job.against else None
+    theirs = other.calibration if other else None
+    report = score(key, answers, config.voting.rule, config.calibration.bound, served, questions, theirs)
+    if other:
+        sides = (
+            [each for each in answers if each.method == method and each.variant == "test"]
+            for method in ("served", "against")
+        )
+        pairs = zip(*sides, strict=True)
+        report = replace(report, comparison=compare(pairs, served, theirs, other.id))
     return slice_.finish(result=report)
 
 

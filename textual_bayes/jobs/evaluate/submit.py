@@ -7,6 +7,7 @@ from typing import get_args
 from textual_bayes.errors import InvalidInput
 from textual_bayes.evaluation.report import Method
 from textual_bayes.jobs import rows
+from textual_bayes.jobs.against import obstacle, version_of, with_calls_to
 from textual_bayes.jobs.answering import share_out
 from textual_bayes.jobs.estimate import estimate_evaluation
 from textual_bayes.jobs.evaluate.phases import EVALUATION, evaluation_questions
@@ -34,7 +35,8 @@ def draft_evaluation(
     idempotency_key: str | None,
 ) -> Draft:
     job = storage.jobs.get_succeeded(request.job, "be evaluated")
-    _check_fields(request, job)
+    other = storage.jobs.get_succeeded(request.against, "be compared") if request.against else None
+    _check_fields(request, job, other)
     current = rows.current_rows(job, storage)
     training = rows.with_role(current, *LEARNING_ROLES)
     test = [replace(each, role="test") for each in to_examples(request.examples, job.config.task)]
@@ -56,6 +58,7 @@ def draft_evaluation(
         | {
             "methods": methods,
             "samples": samples,
+            "against": other and other.id,
             "unanswerable": request.unanswerable and not job.config.is_long,
         }
     )
@@ -68,11 +71,12 @@ def draft_evaluation(
     if not any(row.variant == "test" for row in asked):
         raise InvalidInput("examples: every row is unanswerable, so there is nothing to tell them from")
     rewrites = config.sampler.schedule.length if REWRITING.intersection(methods) else 0
-    return Draft(
+    own = [method for method in methods if method != "against"]
+    draft = Draft(
         config,
         [*test, *calibration],
         units=EVALUATION.units(baselines=[(0, rewrites)], answer=share_out(len(asked) * len(methods))),
-        estimate=estimate_evaluation(config, asked, models, methods, rewrites, job.config.voting, job.plan),
+        estimate=estimate_evaluation(config, asked, models, own, rewrites, job.config.voting, job.plan),
         payer=payer,
         idempotency_key=idempotency_key,
         request_digest=idempotency_key and digest(request),
@@ -83,9 +87,30 @@ def draft_evaluation(
         options=options,
         warnings=[*warnings, *doubts, *_caveats(job, methods, current, test)],
     )
+    return _against(draft, other, [row.example for row in asked], storage, models) if other else draft
 
 
-def _check_fields(request: EvaluationRequest, job: StoredJob) -> None:
+def _against(
+    draft: Draft, other: StoredJob, asked: Sequence[Example], storage: Storage, models: Models
+) -> Draft:
+    """Returns the draft of an evaluation that also puts its rows to another job."""
+    assert draft.estimate is not None
+    budget = draft.config.budget
+    check_models(models, other.config.model_copy(update={"budget": budget}), draft.payer, answering_only=True)
+    test = rows.with_role(asked, "test")
+    cost = with_calls_to(draft.estimate, other, test, models, "answer")
+    cost.warnings = budget.shortfalls(cost.calls, cost.tokens, cost.usd)
+    seen = rows.count_seen(rows.with_role(draft.examples, "test"), rows.current_rows(other, storage))
+    flattery = [f"{other.id} was fitted or calibrated on {seen:,} of these rows, which flatters it"]
+    warnings = [*draft.warnings, *flattery * bool(seen)]
+    return replace(draft, against=version_of(other), estimate=cost, warnings=warnings)
+
+
+def _check_fields(request: EvaluationRequest, job: StoredJob, other: StoredJob | None) -> None:
+    if other and (reason := obstacle(job.config, other.config)):
+        raise InvalidInput(f"against: the jobs cannot be compared, as {reason}")
+    if "against" in (request.methods or ()) and not other:
+        raise InvalidInput("methods: 'against' stands for another job, which the field `against` must name")
     if request.baseline_prompt and job.config.pipeline:
         raise InvalidInput("baseline_prompt: a pipeline's baselines start from its stages' initial prompts")
     if job.config.is_long and (request.calibration_examples or request.max_error):
@@ -98,18 +123,18 @@ def _methods(request: EvaluationRequest, job: StoredJob, has_training: bool) -> 
         needs["best"] = "training examples"
     if job.config.is_prompt_alone:
         needs |= dict.fromkeys(["prior", "best", *REWRITING], "constraints")
-    if not (job.calibration and job.calibration.curve):
+    if not (request.against or (job.calibration and job.calibration.curve)):
         needs["served"] = "a calibrated confidence"
     if job.config.is_long:
         needs["paraphrase"] = "short answers"
     if impossible := sorted(needs.keys() & set(request.methods or ())):
         raise InvalidInput(f"methods: {impossible[0]} needs {needs[impossible[0]]}, which job {job.id} lacks")
-    usual = (
-        LONG_METHODS if job.config.is_long else [method for method in get_args(Method) if method != "fixed"]
-    )
-    return [
-        method for method in get_args(Method) if method in (request.methods or usual) and method not in needs
-    ]
+    if request.against:
+        wanted = {"served", "against", *(request.methods or ())}
+    else:
+        usual = LONG_METHODS if job.config.is_long else set(get_args(Method)) - {"fixed", "against"}
+        wanted = set(request.methods or usual)
+    return [method for method in get_args(Method) if method in wanted and method not in needs]
 
 
 def _caveats(

@@ -1,0 +1,58 @@
+"""The commands that refit a job, compare two jobs and fail a build."""
+
+import json
+
+import pytest
+
+from tests.cli import inprocess
+from tests.support.helpdesk import Helpdesk, job, tickets
+from tests.support.service import scripted_service
+from textual_bayes.errors import InvalidInput, NotFound, TextualBayesError
+
+UNSEEN = tickets(40, 1000, telling=True)
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """The model guesses, so a job is right only if its rows' words gave their labels away."""
+    with scripted_service(tmp_path_factory.mktemp("home"), chat=Helpdesk(skill=0.34)) as service:
+        service.run(job(60, demonstrations=0, voting={"samples": 1}))
+        yield service
+
+
+def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service):
+    old = service.client.job("desk")
+    more = write(tickets(60, 500, telling=True))
+    assert json.loads(run("refit", "desk", more, "--estimate", "--json"))["calls"] > 0
+    assert service.client.job("desk").id == old.id
+
+    new = json.loads(run("refit", "desk", more, "--json"))
+    arguments = ["--against", old.id, "--min-accuracy", "0.9", "--json"]
+    evaluation = json.loads(run("evaluate", "desk", write(UNSEEN), *arguments))
+
+    report, comparison = evaluation["report"], evaluation["report"]["comparison"]
+    assert (evaluation["job"], new["parent"], list(report["methods"])) == (
+        new["id"],
+        old.id,
+        ["served", "against"],
+    )
+    assert (comparison["against"], comparison["rows"], comparison["verdict"]) == (old.id, 40, "better")
+    answers = service.client.predict_batch(old, [row["input"] for row in UNSEEN])
+    right = sum(each.answer == row["target"] for each, row in zip(answers, UNSEEN, strict=True))
+    assert comparison["other"]["accuracy"] == report["methods"]["against"]["accuracy"]
+    assert comparison["other"]["accuracy"]["value"] == right / 40
+    assert sum(each["calls"] for each in evaluation["usage"].values()) <= evaluation["estimate"]["calls"]
+
+    with pytest.raises(TextualBayesError, match=f"got {right} of 40 rows right"):
+        run("evaluate", old.id, write(UNSEEN), "--methods", "fixed", "--min-accuracy", "0.9")
+
+
+def test_a_comparison_that_cannot_be_made_is_refused(run, write, service):
+    flags = "--min-accuracy", "90", "--url", service.url
+    assert (
+        "between 0 and 1" in inprocess.run("evaluate", "desk", write(UNSEEN), *flags, env={}, status=1).stderr
+    )
+    with pytest.raises(NotFound, match="no job has the id or name"):
+        run("evaluate", "desk", write(UNSEEN), "--against", "none")
+    with pytest.raises(InvalidInput, match="the field `against` must name"):
+        service.client.evaluate("desk", UNSEEN, methods=["against"])
