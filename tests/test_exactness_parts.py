@@ -14,8 +14,10 @@ import pytest
 from tests.support import world
 from tests.support.chains import assert_same_steps, walk
 from tests.support.service import scripted_service
+from textual_bayes.common.seeds import Key
 from textual_bayes.models.chat import Completion
 from textual_bayes.sampler import moves, prior, target, templates
+from textual_bayes.task.definition import Example, Question
 
 TOLERANCE = 0.05
 WRITTEN = {"a": 0.6, "b": 0.05, "a b a": 0.15, "a b a b": 0.1, "": 0.1}
@@ -152,3 +154,34 @@ async def test_it_fails_when_new_demonstrations_keep_the_old_scores(monkeypatch)
     measured, noise = await distance(job(2000, "redraw", "direct", demonstrations=1))
 
     assert measured - 2 * noise > TOLERANCE
+
+
+LABELLED = {row: Example(row, Question(f"q{row}"), (label,)) for row, label in enumerate("aaabb")}
+EVEN = [
+    rows
+    for rows in permutations(LABELLED, 3)
+    if sorted(LABELLED[row].targets for row in rows)[1:] == [("a",), ("b",)]
+]
+
+
+def swapped(demonstrations, steps):
+    rows = demonstrations.sample(Key())
+    return [rows := demonstrations.swap(Key((step,)), rows) for step in range(steps)]
+
+
+def test_draws_and_swaps_are_uniform_over_the_orders_that_share_the_labels_evenly():
+    demonstrations, uniform = prior.DemonstrationPrior(LABELLED, 3), dict.fromkeys(EVEN, 1 / len(EVEN))
+    draws = [demonstrations.sample(Key((index,))) for index in range(5000)]
+
+    assert world.total_variation(draws, uniform) < TOLERANCE
+    assert world.total_variation(swapped(demonstrations, 20_000), uniform) < TOLERANCE
+
+
+def test_it_fails_when_a_swap_may_bring_in_another_label():
+    demonstrations = prior.DemonstrationPrior(LABELLED, 3)
+    vars(demonstrations)["_groups"] = [(sorted(LABELLED), 3)]
+
+    assert (
+        world.total_variation(swapped(demonstrations, 5000), dict.fromkeys(EVEN, 1 / len(EVEN)))
+        > 4 * TOLERANCE
+    )

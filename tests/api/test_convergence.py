@@ -1,4 +1,4 @@
-"""Chains that are told to go on until they converge, and the defaults that tell them so."""
+"""Chains that are told to go on until they converge, and the defaults under which they do."""
 
 import pytest
 
@@ -72,3 +72,13 @@ def test_a_default_job_converges_on_a_target_that_is_not_flat(service, monkeypat
     scored = service.backend.storage.jobs.examples(job.id, "scored")
 
     assert (job.diagnostics.verdict, job.beta * len(scored)) == ("converged", 10)
+
+
+def test_a_chain_asks_for_its_next_redraws_together(service, monkeypatch):
+    surrogate, batches = service.backend.models.scripted_surrogate, []
+    sample = surrogate.sample
+    monkeypatch.setattr(surrogate, "sample", lambda requests: batches.append(requests) or sample(requests))
+
+    service.run(LOCAL | {"sampler": {"chains": 1, "steps": 6, "max_prompt_tokens": world.MAX_TOKENS}})
+
+    assert list(batches[-9]) == [request for [request] in batches[-8:]]

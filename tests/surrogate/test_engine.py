@@ -130,7 +130,18 @@ async def test_draws_follow_the_untruncated_distribution(engine):
     assert len({draw.tokens for draw in draws}) > 50  # transformers' own default would keep the top 50.
 
 
-async def test_a_draw_depends_on_its_seed_and_not_on_its_company(engine, passes):
+async def test_only_a_draw_with_a_seed_is_remembered(engine, passes):
+    seeded, unseeded = replace(WRITE, seed=77, max_tokens=2), replace(WRITE, max_tokens=1)
+    first = await engine.sample([seeded, unseeded])
+    passes.clear()
+
+    assert (await engine.sample([seeded]), passes) == (first[:1], [])
+    await engine.sample([unseeded])
+    assert len(passes) == 1
+
+
+async def test_a_draw_depends_on_its_seed_and_not_on_its_company(engine, passes, monkeypatch):
+    monkeypatch.setattr(engine, "_recall", engine._sample)
     requests = [replace(WRITE, seed=seed, max_tokens=8) for seed in range(3)]
 
     scored, *together = await asyncio.gather(

@@ -42,6 +42,8 @@ class Chain:
     schedule: Schedule
     warmup_kernel: Kernel
     kernel: Kernel
+    draws_ahead: int = 0
+    """How many redraws the surrogate makes at once. Alone, one takes about as long as eight do together."""
 
     async def start(self, given: Mapping[str, Prompt], draws: int) -> State:
         """Returns the state that fits best, among the `given` prompts and some draws from the prior.
@@ -66,6 +68,11 @@ class Chain:
 
     async def advance(self, state: State, step: int) -> tuple[State, Record]:
         key, target = self.key.fold(step), self.kernel.target
+        if self.draws_ahead and (step - 1) % self.draws_ahead == 0:
+            [prior] = target.priors.values()
+            await prior.sample(
+                [kernel.draw_key(self.key.fold(step + each)) for each in range(self.draws_ahead)]
+            )
         if step <= self.schedule.warmup:
             return await kernel.step(key, state, self.warmup_kernel)
         if step == self.schedule.warmup + 1 and self.schedule.warmup and target.is_random:

@@ -74,6 +74,11 @@ async def step(key: Key, state: State, kernel: Kernel) -> tuple[State, Record]:
     return await _decide(key, target, state, candidate, terms, replace(record, kept_tokens=proposal.kept))
 
 
+def draw_key(key: Key) -> Key:
+    """Returns the key with which a step's `redraw` draws its prompt. The state has no part in that draw."""
+    return key.fold("propose").fold("draw")
+
+
 def _parts(target: Target, move: Move) -> list[str]:
     """Returns the parts that a step may change. A whole redraw of a prompt changes the demonstrations too."""
     is_apart = target.demonstrations.count and move.name not in PRIOR_MOVES

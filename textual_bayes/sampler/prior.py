@@ -1,8 +1,10 @@
 """The priors over a parameter's parts. A prompt's is what a model writes when given the constraints."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from textual_bayes.common.seeds import Key
@@ -162,19 +164,40 @@ class HostedPrior:
 
 @dataclass(frozen=True)
 class DemonstrationPrior:
-    """This prior is uniform over the orders in which `count` of the shown rows can be given."""
+    """This prior is uniform over the orders in which `count` of the shown rows can be given.
+
+    If there is room for every label, the rows must share it out evenly. A model copies a lopsided share.
+    """
 
     shown: Mapping[int, Example] = field(default_factory=dict)
     count: int = 0
 
     def sample(self, key: Key) -> tuple[int, ...]:
-        return tuple(key.random().sample(sorted(self.shown), self.count)) if self.count else ()
+        random = key.random()
+        rows = [row for group, places in self._groups for row in random.sample(group, places)]
+        return tuple(random.sample(rows, len(rows)) if len(self._groups) > 1 else rows)
 
     def swap(self, key: Key, rows: tuple[int, ...]) -> tuple[int, ...]:
         """Redraws one place. A row that is there already changes places, so the move is symmetric."""
         random = key.random()
         old, new = random.choice(rows), random.choice(sorted(self.shown))
+        if new not in rows and not any(old in group and new in group for group, _ in self._groups):
+            return rows
         return tuple({old: new, new: old}.get(row, row) for row in rows)
+
+    @cached_property
+    def _groups(self) -> list[tuple[list[int], int]]:
+        """Returns the groups of rows that can stand in for each other, each with its number of places."""
+        by_label = defaultdict(list)
+        for row in sorted(self.shown):
+            by_label[self.shown[row].targets[:1]].append(row)
+        if len(by_label) > self.count:
+            return [(sorted(self.shown), self.count)]
+        # The labels take places in turn, the commonest first, for as long as they have rows.
+        groups = sorted(by_label.values(), key=len, reverse=True)
+        turns = sorted((turn, index) for index, group in enumerate(groups) for turn in range(len(group)))
+        places = Counter(index for _, index in turns[: self.count])
+        return [(group, places[index]) for index, group in enumerate(groups)]
 
     def examples(self, rows: Sequence[int]) -> tuple[Example, ...]:
         return tuple(self.shown[row] for row in rows)

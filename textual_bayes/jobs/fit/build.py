@@ -14,10 +14,12 @@ from textual_bayes.sampler.moves import all_moves
 from textual_bayes.sampler.prior import AnyPrior, DemonstrationPrior, HostedPrior, Prior
 from textual_bayes.sampler.state import MoveName, State
 from textual_bayes.sampler.target import Target
-from textual_bayes.schemas.config import StageSpec
+from textual_bayes.schemas.config import JobConfig, StageSpec
 from textual_bayes.serving.build import Assembly
 from textual_bayes.storage.records import Plan
 from textual_bayes.task.definition import Example, Task
+
+DRAWS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class ChainBuilder:
         # A mini-batch is run afresh at every step anyway.
         refresh = options.refresh if target.pipeline and target.examples and not target.is_batched else 0
         warmup, kept = kernel(options.warmup_moves, optimise=True), kernel(options.moves, refresh=refresh)
-        return Chain(Key((options.seed, index)), options.schedule, warmup, kept)
+        ahead = DRAWS_AHEAD if _only_redraws_locally(self.assembly.config) else 0
+        return Chain(Key((options.seed, index)), options.schedule, warmup, kept, ahead)
 
     async def start(self, chain: Chain, index: int) -> State:
         # Only every other chain is offered the user's prompts, so that R-hat compares different starts.
@@ -92,3 +95,9 @@ class ChainBuilder:
         task = replace(assembly.task, own_format=None)
         direct = Direct(task, assembly.surrogate(), self.quoted_characters, normalise, most, epsilon)
         return Reasoned(direct, assembly.system()) if options.likelihood == "reasoned" else direct
+
+
+def _only_redraws_locally(config: JobConfig) -> bool:
+    moves = {*config.sampler.moves, *config.sampler.warmup_moves}
+    is_local = config.is_learned and not (config.has_hosted_prior or config.is_prompt_alone)
+    return is_local and moves == {"redraw"} and len(config.stages) == 1

@@ -12,6 +12,7 @@ from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES
 from textual_bayes.schemas.config import LOCAL, JobConfig, ModelSpec, Weights
 from textual_bayes.schemas.examples import to_examples
 from textual_bayes.schemas.jobs import JobSpec
+from textual_bayes.serving.build import JSON_TOKENS
 from textual_bayes.task.answers import AnswerTypeName, infer_answer_type
 from textual_bayes.task.answers.base import normalise
 
@@ -42,8 +43,6 @@ PAID_SAMPLER = {"warmup": 0, "steps": 10}
 UNSAMPLED = {"chains": 1, "warmup": 0, "steps": 10}
 """For a prompt alone, whose one chain only draws demonstrations."""
 LONG_VOTING = {"samples": 5, "early_stop": False}
-JSON_TOKENS = 64
-"""A lower limit on a choice's output was set for a bare word, and may have no room for JSON around it."""
 
 
 def with_defaults(spec: JobSpec, has_surrogate: bool = True) -> JobConfig:

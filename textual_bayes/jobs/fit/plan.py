@@ -13,6 +13,7 @@ from textual_bayes.ensemble.filling import value_tokens
 from textual_bayes.ensemble.judges import LocalJudge
 from textual_bayes.ensemble.systems import ANSWER_TOKENS, SystemInput
 from textual_bayes.errors import InvalidInput, ModelError, ModelRefused, ModelUnavailable, require
+from textual_bayes.jobs.fallback import probe_fallback
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.models.chat import Chat, Message
 from textual_bayes.models.faults import blames_input
@@ -62,6 +63,7 @@ async def make_plan(assembly: Assembly, examples: Sequence[Example]) -> Plan:
     plan = await _plan_prompts(assembly)
     await _check_lengths(assembly, plan, examples)
     await _check_judge(assembly)
+    await probe_fallback(assembly)
 
     target = ChainBuilder(assembly, plan).target(examples)
     if config.is_learned or config.prompt:

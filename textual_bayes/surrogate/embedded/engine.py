@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from textual_bayes.surrogate.interface import (
 )
 
 LABEL = "the embedded model"
+REMEMBERED_DRAWS = 2048
+"""A seed decides a draw, so a chain can have its next few made together, and then ask for each in turn."""
 
 
 class EmbeddedEngine:
@@ -37,6 +40,7 @@ class EmbeddedEngine:
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._info = SurrogateInfo(name, context or UNSTATED_CONTEXT, _fingerprint(model, self._tokenizer))
         swap_layers(model)  # After the fingerprint, which reads the weights.
+        self._draws: OrderedDict[bytes, Sampled] = OrderedDict()
         self._batcher = Batcher(choose_forward(model))
 
     async def info(self) -> SurrogateInfo:
@@ -44,7 +48,7 @@ class EmbeddedEngine:
 
     async def sample(self, requests: Sequence[SampleRequest]) -> list[Sampled | ModelError]:
         with timing_call(LABEL):
-            return await self._batcher.run([self._sample(request) for request in requests])
+            return await self._batcher.run([self._recall(request) for request in requests])
 
     async def score(self, requests: Sequence[ScoreRequest]) -> list[Scored | ModelError]:
         with timing_call(LABEL):
@@ -52,6 +56,15 @@ class EmbeddedEngine:
 
     def close(self) -> None:
         self._batcher.close()
+
+    def _recall(self, request: SampleRequest) -> Routine[Sampled]:
+        if request.seed is None:
+            return (yield from self._sample(request))
+        key = hashlib.sha256(ascii(request).encode()).digest()
+        self._draws[key] = draw = self._draws.pop(key, None) or (yield from self._sample(request))
+        if len(self._draws) > REMEMBERED_DRAWS:
+            self._draws.popitem(last=False)
+        return draw
 
     def _sample(self, request: SampleRequest) -> Routine[Sampled]:
         context = self._tokenizer.context(request)
