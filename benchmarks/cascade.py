@@ -22,7 +22,7 @@ from textual_bayes.models.chat import Usage
 from textual_bayes.models.metering import current_meter
 
 SET, LABELS = "mmlu-cascade", 500
-REPORTED_SPLITS, TUNING_SPLITS = range(10), range(100, 120)
+REPORTED_SPLITS, TUNING_SPLITS = range(10), range(100, 140)
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,11 @@ def measure(rows, choices, models, seed, max_error, has_logprobs):
     )
     predictions = scripted.predict(fitted, [row["input"] for row in test], seed)
     given = [(each, row) for each, row in zip(predictions, test, strict=True) if not each.abstain]
+    wrong = sum(each.answer != row["target"] for each, row in given)
     return {
+        "wrong": wrong / len(test),
         "answered": len(given) / len(test),
-        "error": sum(each.answer != row["target"] for each, row in given) / max(1, len(given)),
+        "error": wrong / max(1, len(given)),
         "usd": 1000 * np.mean([sum(used.usd for used in each.usage.values()) for each in predictions]),
         "handed": np.mean(["fallback" in each.usage for each in predictions]),
     }
@@ -92,7 +94,7 @@ def report(results, max_error):
             f"{mean['answered']:.1%} ({mean['answered'] / strong['answered']:.1%})",
             f"${mean['usd']:.3f} ({mean['usd'] / strong['usd']:.1%})",
             f"{mean['handed']:.0%}",
-            f"{sum(run['error'] * run['answered'] for run in runs) / sum(run['answered'] for run in runs):.1%}",
+            f"{mean['wrong'] / mean['answered']:.1%}",
             f"{max(run['error'] for run in runs):.1%}",
             f"{sum(run['error'] > max_error for run in runs)} of {len(runs)}",
         ]

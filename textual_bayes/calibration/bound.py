@@ -30,6 +30,8 @@ ROWS_FOR_STARTS = 5
 SHARES = (0.75, 0.2, 0.05)
 """The shares of `delta` for the start likeliest to pass, for one that would answer more, and for all rows."""
 START_SLACK = 0.9
+TAKEOVER_STEP = 0.05
+"""A cascade is tested each time that this share of the rows passes from the fallback to the first model."""
 ALARM_LEVEL = 0.001
 """The significance level of the alarm. It is strict, because the test is repeated after every label."""
 
@@ -106,6 +108,8 @@ class _Rules:
     misses: NDArray[np.int64]
     expected: Floats
     """The errors that the answers' own scores expect."""
+    taken_over: NDArray[np.int64]
+    """In a cascade, the rows whose answer has passed from the fallback to the first model."""
 
     @classmethod
     def on(cls, outcomes: Outcomes, scales: Sequence[float]) -> "_Rules":
@@ -123,7 +127,9 @@ class _Rules:
             (each[answers].T * signs).T.cumsum(0)[ends]
             for each in (outcomes.wrong, outcomes.missed, 1 - outcomes.scores)
         )
-        return cls(changes[order][ends], signs.cumsum()[ends], errors, misses, expected)
+        return cls(
+            changes[order][ends], signs.cumsum()[ends], errors, misses, expected, (signs < 0).cumsum()[ends]
+        )
 
 
 def learn_thresholds(
@@ -171,16 +177,22 @@ def _tests(rules: _Rules, promises: Promises, search: Search) -> list[tuple[int,
         least = max(search.starts[0][0] * rules.answered[-1], promises.bound.fewest_rows)
         tested = np.flatnonzero(rules.answered >= least).tolist()
         return [(index, promises.delta * (index == tested[0])) for index in tested]
+    # A cascade's later rules may answer no more inputs, but send fewer of them to the fallback.
+    widest, steps = (
+        int(rules.answered.argmax()),
+        rules.taken_over // max(1, TAKEOVER_STEP * rules.answered[-1]),
+    )
+    cheaper = [*np.flatnonzero(np.diff(steps, prepend=0)).tolist(), last]
     tests: dict[int, float] = {}
     for coverage, share in sorted(search.starts, reverse=True):
         allowed = _allowed(rules.answered, promises.bound.max_error, share * promises.delta)
         # Just before one more error is allowed, a test is hardest to pass and would end the run for nothing.
-        easiest = {last, *np.flatnonzero((np.diff(allowed, prepend=-1) > 0) & (allowed >= 0)).tolist()}
+        easiest = {widest, *np.flatnonzero((np.diff(allowed, prepend=-1) > 0) & (allowed >= 0)).tolist()}
         start, *rest = sorted(
             each for each in easiest if rules.answered[each] >= coverage * rules.answered[-1]
         )
         later = min(tests, default=last + 1)
-        tests |= {each: 0.0 for each in rest if each < later}
+        tests |= {each: 0.0 for each in (*rest, *cheaper) if start < each < later}
         tests[start] = tests.get(start, 0.0) + share * promises.delta
     return sorted(tests.items())
 

@@ -26,7 +26,7 @@ from textual_bayes.task.definition import Parameter, Task
 
 HANDOFFS = 20
 """The number of steps in which the first model's share of the inputs is tried."""
-COVERAGE_SLACK = 0.02
+COVERAGE_SLACK = 0.035
 """The share of the best coverage that a cascade gives up, to ask the fallback model less often."""
 AMPLE_COVERAGE = 0.9
 """From this coverage on, a second call to the fallback model cannot repay its cost."""
@@ -86,8 +86,11 @@ def learn_cascade(first: Learning, learner: Learner, goal: Goal) -> CascadeLearn
             break
         heard.append(speaker)
         second = learner.conclude(heard, rows, first.goal)
-        tried = CascadeLearning(first, second, _handoff(first, second, goal))
-        if best and tried.handoff.coverage <= best.handoff.coverage * (1 + COVERAGE_SLACK):
+        tried = CascadeLearning(
+            first, second, choose_handoff(_outcomes(first, goal), _outcomes(second, goal), goal)
+        )
+        is_used = len(second.committee.members) == len(heard)
+        if best and not (is_used and tried.handoff.coverage > best.handoff.coverage * (1 + COVERAGE_SLACK)):
             break
         best = tried
         if learner.signal == "probabilities" or best.handoff.coverage >= AMPLE_COVERAGE:
@@ -116,14 +119,13 @@ def _verdicts(learning: Learning, choices: Sequence[str]) -> dict[int, Verdict]:
     return verdicts
 
 
-def _handoff(first: Learning, second: Learning, goal: Goal) -> Handoff:
+def choose_handoff(own: Outcomes, others: Outcomes, goal: Goal) -> Handoff:
     """Returns the handoff that leaves the first model most inputs, at nearly the best coverage.
 
     By its threshold alone, the first model would spend all of `max_error` and leave none for the hard inputs.
     """
     if not goal.promises:
         return Handoff(0.0, None, 1.0)
-    own, others = _outcomes(first, goal), _outcomes(second, goal)
     scores, tried = np.unique(own.scores), []
     # Each lies between two of the scores, since other rows will not repeat them exactly.
     between = np.r_[0.0, (scores[1:] + scores[:-1]) / 2, 1.0]
