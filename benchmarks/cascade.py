@@ -1,9 +1,10 @@
 """Set a cascade beside each of its two models alone, on recorded replies with their prices.
 
-    python -m benchmarks.cascade FOLDER [--tune] [--max-error RATE] [--models FIRST FALLBACK] [--votes]
+    python -m benchmarks.cascade [FOLDER] [--tune] [--max-error RATE] [--models FIRST FALLBACK] [--votes]
 
 FOLDER holds mmlu-cascade/rows.jsonl. `--tune` takes other splits than those that are reported. `--votes`
-hides the log-probabilities, which most current hosted models do not give.
+hides the log-probabilities, which most current hosted models do not give. With no FOLDER, it simulates
+cascades on a population whose true rates are known.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import numpy as np
 from benchmarks import scripted
 from benchmarks.replay import load
 from benchmarks.running import table
+from tests.support import cascades
 from textual_bayes.common.seeds import Key
 from textual_bayes.ensemble.systems import Reply
 from textual_bayes.models.chat import Usage
@@ -23,6 +25,7 @@ from textual_bayes.models.metering import current_meter
 
 SET, LABELS = "mmlu-cascade", 500
 REPORTED_SPLITS, TUNING_SPLITS = range(10), range(100, 140)
+SIMULATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -112,16 +115,33 @@ def report(results, max_error):
     return table(heads, lines)
 
 
+def simulations():
+    (first, second), lines = cascades.population(), []
+    for name, promises in cascades.PROMISES.items():
+        alone, both = (
+            [cascades.simulate(first, fallback, promises, seed) for seed in range(SIMULATIONS)]
+            for fallback in (None, second)
+        )
+        shares = [(alone, "coverage"), (both, "coverage"), (both, "handed"), (both, "is_broken")]
+        lines.append(
+            [name, *(f"{np.mean([getattr(each, key) for each in runs]):.1%}" for runs, key in shares)]
+        )
+    return table(["Promise", "First model alone", "Cascade", "To the fallback", "Promise broken"], lines)
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--models", nargs=2, default=["gpt-4o-mini", "gpt-4o"])
     parser.add_argument("--max-error", type=float, default=0.2)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--votes", action="store_true")
     arguments = parser.parse_args()
+    if arguments.folder is None:
+        print(simulations())
+        return
     (rows, choices), (first, fallback) = load(arguments.folder, SET), arguments.models
     results = {
         " then ".join(models): [

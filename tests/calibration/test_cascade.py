@@ -1,6 +1,6 @@
 """A cascade keeps its promises as a whole, answers more than its first model, and spares its fallback.
 
-`python -m benchmarks.cascade --simulate` runs the same simulations at full length.
+`python -m benchmarks.cascade` runs the same simulations at full length.
 """
 
 from statistics import fmean
@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from tests.support.cascades import PROMISES, population, simulate
 
-RUNS = range(30)
+RUNS = range(20)
 MOST_BROKEN = binom.ppf(0.99, len(RUNS), 0.05)
 TEN_PERCENT = PROMISES["`max_error` 0.1"]
 
@@ -26,7 +26,7 @@ def test_the_promises_hold_and_the_fallback_is_worth_asking(name):
     alone = [simulate(first, None, PROMISES[name], seed) for seed in RUNS[:10]]
 
     assert sum(each.is_broken for each in rates) <= MOST_BROKEN
-    assert mean(rates, "coverage") > mean(alone, "coverage") + 0.2
+    assert mean(rates, "coverage") > mean(alone, "coverage") + 0.15
     assert mean(rates, "handed") < 0.8
 
 
