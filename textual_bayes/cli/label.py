@@ -64,7 +64,7 @@ def _read(file: Path, out: Path | None, layout: Layout) -> Sheet:
         )
     sheet = open_sheet(file, layout)
     if out:
-        check_format(out.suffix.lower(), sheet)
+        check_format(out.suffix.lower(), sheet.size)
         check_folder(out)
     for old, new in renamed_columns(sheet).items():
         layout.notify(f"{file.name}: the output adds a column like {old!r}, so this one becomes {new!r}.")

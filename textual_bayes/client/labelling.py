@@ -98,7 +98,7 @@ class LabellingMethods:
         current = self.labelling(labelling if isinstance(labelling, str) else labelling.id)
         if current.progress.total != sheet.count or current.digest not in (None, sheet.digest):
             raise InvalidInput(f"inputs: these are not the rows that {current.id} was given")
-        check_format(path.suffix.lower(), sheet)
+        check_format(path.suffix.lower(), sheet.size)
         write_table(path, labelled_table(sheet, self.labels(current)))
 
     def _send_rows(self, run: Labelling, sheet: Sheet, show: Callable[[Labelling], None]) -> Labelling:

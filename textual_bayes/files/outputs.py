@@ -21,7 +21,7 @@ from typing import Any, BinaryIO
 from textual_bayes.common.text import storable
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.columns import Renamed, Shown, plain
-from textual_bayes.files.sheets import Sheet
+from textual_bayes.files.sheets import Sheet, Size
 from textual_bayes.files.writing import SHEET_ENCODING, as_text
 from textual_bayes.task.answers.json_text import Numeral
 
@@ -79,16 +79,16 @@ def renamed_columns(sheet: Sheet) -> dict[str, str]:
     return moved
 
 
-def check_format(suffix: str, sheet: Sheet) -> None:
-    """Raises unless the labelled sheet can be written in the format of this suffix."""
+def check_format(suffix: str, size: Size) -> None:
+    """Raises unless a sheet of this size can be written in the format of this suffix."""
     if suffix not in WRITERS:
         raise InvalidInput(f"the output's name must end in one of {', '.join(WRITERS)}")
     if suffix == ".parquet" and not find_spec("pyarrow"):
         raise InvalidInput("writing Parquet needs `pip install pyarrow`. Or write CSV, xlsx or JSON Lines")
     limits = (
-        (sheet.count, SHEET_ROWS, "rows"),
-        (len(sheet.columns) + len(ADDED), SHEET_COLUMNS, "columns"),
-        (sheet.longest_cell, CELL_CHARACTERS, "characters in a cell"),
+        (size.rows, SHEET_ROWS, "rows"),
+        (size.columns + len(ADDED), SHEET_COLUMNS, "columns"),
+        (size.longest_cell, CELL_CHARACTERS, "characters in a cell"),
     )
     for amount, limit, what in limits if suffix == ".xlsx" else ():
         if amount > limit:

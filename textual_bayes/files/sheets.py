@@ -34,6 +34,12 @@ class SheetRow(NamedTuple):
     """The row's `input` and any `context`, or else the `error` that keeps it from being asked."""
 
 
+class Size(NamedTuple):
+    rows: int
+    columns: int
+    longest_cell: int = 0
+
+
 @dataclass
 class Sheet:
     """A sheet has been read through once, so its faults are known before any row is paid for."""
@@ -51,6 +57,10 @@ class Sheet:
     """A hash of what the rows ask, which the other columns and the file's format do not change."""
     faults: int = 0
     first_fault: str | None = None
+
+    @property
+    def size(self) -> Size:
+        return Size(self.count, len(self.columns), self.longest_cell)
 
     def __iter__(self) -> Iterator[SheetRow]:
         """Yields the rows again, and raises after the last if they are no longer the same."""
