@@ -2,8 +2,8 @@
 
     python -m benchmarks.labelling [faults] [size] [pace] [--rows 100000]
 
-The command, the API and the workers are real processes, on Postgres and Redis. The model is scripted, behind a
-local HTTP server, and takes one call a row. Processor time and peak memory are read from /proc, on Linux.
+The command, the API and the workers are real processes, on Postgres and Redis. The model is scripted, behind
+a local HTTP server, and takes one call a row. Processor time and peak memory are read from /proc, on Linux.
 """
 
 import argparse
@@ -64,9 +64,8 @@ def through_faults(deploy, options):
         bill = site.tell_provider()
     print(f"{rows:,} rows through a killed worker, a killed client and an outage of {OUTAGE_SECONDS} s:")
     print(f"  every row is there once, in order and right, after {time.monotonic() - start:.0f} s")
-    print(
-        f"  {bill['repeated']:,} of {bill['calls']:,} calls were repeats: {bill['repeated'] / bill['calls']:.2%}"
-    )
+    calls, repeated = bill["calls"], bill["repeated"]
+    print(f"  {repeated:,} of {calls:,} calls were repeats: {repeated / calls:.2%}")
     print(f"  the outage turned away {bill['refused']:,} more: {bill['refused'] / bill['calls']:.2%}")
 
 
@@ -108,9 +107,7 @@ def against_concurrency(deploy, options):
             bill = site.tell_provider()
         rates.append(rows / bill["seconds"])
         share = bill["calls"] * CALL_SECONDS / bill["seconds"] / allowed
-        print(
-            f"{workers} at {options.concurrency} calls each: {rates[-1]:.1f} rows a second, {share:.0%} of the allowed"
-        )
+        print(f"{workers} x {options.concurrency} calls: {share:.0%} busy, {rates[-1]:.1f} rows a second")
         print(f"  a live prediction took {idle * 1000:.0f} ms before, and {busy * 1000:.0f} ms meanwhile")
     print(f"four workers give {rates[1] / rates[0]:.2f} times one")
 

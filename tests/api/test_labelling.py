@@ -18,7 +18,8 @@ CALLS_A_ROW = 2
 @pytest.fixture(scope="module")
 def _stand(tmp_path_factory):
     prices = {"openai/answerer": {"input": 1, "output": 4}}
-    settings = {"prices": prices, "retry_attempts": 2, "slice_seconds": 1}
+    # Each slice is over before it has begun, as on a machine that is overloaded.
+    settings = {"prices": prices, "retry_attempts": 2, "slice_seconds": 0.001}
     with hosted.hosted_service(
         tmp_path_factory.mktemp("home"), options={"concurrency": 4}, **settings
     ) as stand:

@@ -17,8 +17,8 @@ from textual_bayes.files.outputs import check_format, labelled_table, write_tabl
 from textual_bayes.files.sheets import Size, open_sheet
 from textual_bayes.schemas.labellings import LabelledRow
 
-TABLE = 'id,text,amount\n007,"café, ""au"" lait",-5\n008,"two\nlines",=1+1\n009,Ærø smørrebrød,@x\n'
-TEXTS = ['café, "au" lait', "two\nlines", "Ærø smørrebrød"]
+TABLE = 'id,text,amount\n007,"café, ""au"" lait",-5\n008,"two\nlines",=1+1\n009,à côté du château,@x\n'
+TEXTS = ['café, "au" lait', "two\nlines", "à côté du château"]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from importlib.util import find_spec
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -141,7 +141,8 @@ def _write_delimited(file: BinaryIO, table: Table, separator: str = ",") -> None
     # Text is always quoted: where a spreadsheet splits on semicolons, a formula could start after one.
     writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     rows = ([row.get(name) for name in table.columns] for row in table.rows)
-    writer.writerows(map(_csv_cell, cells) for cells in chain([table.headings], rows))
+    writer.writerow(map(_csv_cell, table.headings))
+    writer.writerows(map(_csv_cell, cells) for cells in rows)
     text.detach()
 
 

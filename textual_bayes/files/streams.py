@@ -32,7 +32,7 @@ class Stream:
     @classmethod
     def of(cls, source: Path | File) -> "Stream":
         if isinstance(source, Path) and source.is_file():
-            return cls(source.name, partial(source.open, "rb"), is_local=True)
+            return cls(source.name, lambda: source.open("rb"), is_local=True)
         file = File.open(source) if isinstance(source, Path) else source  # A pipe can be read only once.
         return cls(file.name, partial(io.BytesIO, file.data), is_local=False)
 

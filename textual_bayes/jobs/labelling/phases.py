@@ -94,7 +94,7 @@ class Labeller:
         """When the latest row that each role's model has answered was started."""
         self._stop: Exception | None = None
         """The error that ends the slice, once its rows in flight have ended."""
-        self._in_flight, self._idle = 0, asyncio.Event()
+        self._started, self._in_flight, self._idle = 0, 0, asyncio.Event()
         self._saved_at = time.monotonic()
 
     async def run(self) -> bool:
@@ -124,6 +124,7 @@ class Labeller:
                 if row.fault:
                     self._labels.append(LabelledRow(row=row.row, error=row.fault))
                 elif await self._take_lane():
+                    self._started += 1
                     self._in_flight += 1
                     self._idle.clear()
                     start(row)
@@ -145,7 +146,7 @@ class Labeller:
 
     async def _take_lane(self) -> bool:
         """Waits for a lane, unless the slice should start no more rows."""
-        while not (self._stop or len(self._failures) >= MOST_FAILURES or self.slice_.is_over()):
+        while not (self._stop or len(self._failures) >= MOST_FAILURES or self._is_over()):
             with anyio.move_on_after(TICK_SECONDS):
                 await self.lanes.acquire()
                 if not self._stop:
@@ -153,6 +154,10 @@ class Labeller:
                 self.lanes.release()
             await self._tend()
         return False
+
+    def _is_over(self) -> bool:
+        """Says whether the time is up. On a busy machine, that can be so before any row has been started."""
+        return self.slice_.is_over() and (self._started >= SAVE_ROWS or self.lanes.locked())
 
     async def _drain(self, scope: anyio.CancelScope) -> None:
         while self._in_flight:
