@@ -25,7 +25,7 @@ def test_feedback_and_a_file_become_a_new_job(service):
         expect(page.locator("main")).to_contain_text("imported without its labelled rows")
 
         page.goto(f"/ui/jobs/{live.id}/refit")
-        expect(page.locator("#plan")).to_contain_text("Learn from 5 rows more")
+        expect(page.locator("#plan")).to_contain_text("Learn from 5 more rows")
         check_looks(page, "refit")
         page.get_by_label("Answering model").fill("nobody/model")
         page.get_by_role("button", name="Start the refit").click()
@@ -37,7 +37,7 @@ def test_feedback_and_a_file_become_a_new_job(service):
                 "[name=file]", {"name": "a.csv", "mimeType": "text/csv", "buffer": more.encode()}
             )
         page.get_by_role("button", name="Preview the cost").click()
-        expect(page.locator("#plan")).to_contain_text("Learn from 12 rows more", timeout=60_000)
+        expect(page.locator("#plan")).to_contain_text("Learn from 12 more rows", timeout=60_000)
         assert len(list(client.jobs())) == 2
         page.get_by_role("button", name="Start the refit").click()
         page.wait_for_url(lambda url: not url.endswith("/refit"))

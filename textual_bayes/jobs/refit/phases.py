@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from textual_bayes.calibration.hearing import Heard, Transcript
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.jobs.clerks import TurnOver
+from textual_bayes.jobs.fallback import probe_fallback
 from textual_bayes.jobs.fit.phases import FIT
 from textual_bayes.jobs.fit.plan import prepare
 from textual_bayes.jobs.learning import study_of
@@ -28,6 +29,8 @@ def _prepare(slice_: Slice) -> bool:
     assert parent is not None
     assembly = slice_.assembly if keeps else replace(slice_.assembly, plan=None)
     plan, warnings = prepare(assembly, slice_.examples(), slice_.run, slice_.plan if keeps else None)
+    if keeps:
+        slice_.run(probe_fallback(assembly))
     replies = _replies_that_hold(slice_, parent, plan)
 
     def store(connection: Connection) -> None:

@@ -30,6 +30,8 @@ from textual_bayes.storage.predictions import Reported
 from textual_bayes.storage.records import PROMISES, Draft, Plan, StoredJob
 from textual_bayes.task.definition import Example
 
+FEW_CORRECTIONS = 0.1
+"""Up to this share of the rows, corrections do not noticeably lower a job's own figures."""
 IMPORTED = (
     "was imported without its labelled rows, which a refit starts from. Refit it on the server that made it, "
     "or fit a new job on those rows. Here, it can only be recalibrated on new rows or on feedback"
@@ -237,8 +239,9 @@ def _row_warnings(config: JobConfig, rows: Rows) -> Iterator[str]:
         yield f"left out {rows.withheld:,} corrections, since their questions are among the certify rows"
     if not config.is_learned and (idle := len(with_role(rows.teaching, "fit"))):
         yield f"{idle:,} new rows teach it nothing, as a plain vote learns only from rows that chains score"
-    elif rows.corrections and config.is_learned and not with_role(rows.examples, "certify"):
+    is_skewed = len(rows.corrections) > FEW_CORRECTIONS * len(rows.examples)
+    if is_skewed and config.is_learned and not with_role(rows.examples, "certify"):
         yield (
-            f"its confidence is checked on rows that include {len(rows.corrections):,} corrections. "
-            "If those are harder than most inputs, it is too modest"
+            f"its accuracy and confidence are measured on rows that include {len(rows.corrections):,} "
+            "corrections. If those are harder than most inputs, the job is better than it says"
         )
