@@ -1,20 +1,20 @@
 """What the pages say, checked against the API."""
 
 import csv
-import html
 import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import update
 
 from tests.support import world
+from tests.support.pages import post, text_of
 from tests.support.servers import failure, fake_server, surrogate_server, world_provider
 from tests.support.service import scripted_service, start_service
 from tests.support.waiting import until
 from textual_bayes.api.dashboard.diffs import diff
-from textual_bayes.api.dashboard.pages import TOKEN_COOKIE
 from textual_bayes.calibration.attempts import Attempt
 from textual_bayes.calibration.decider import CommitteeSummary
 from textual_bayes.calibration.fitting import uncalibrated
@@ -26,7 +26,8 @@ from textual_bayes.sampler.state import DEMONSTRATIONS
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.monitoring import Heartbeat, ProgressRate, progress_rates
+from textual_bayes.storage.monitoring import KEPT_MINUTES, Heartbeat, ProgressRate, progress_rates
+from textual_bayes.storage.tables import activity
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -34,11 +35,6 @@ def database_url(request, tmp_path_factory):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path_factory.mktemp('home') / 'test.db'}"
     return request.getfixturevalue("postgres").create_database()
-
-
-def text_of(response):
-    assert response.status_code == 200, response.text
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
 
 
 def test_steps_shares_and_traces(database_url, tmp_path, monkeypatch):
@@ -74,6 +70,8 @@ def test_steps_shares_and_traces(database_url, tmp_path, monkeypatch):
         ratio = step.record.terms.total + step.record.likelihood_gain
         shown = text_of(service.http.get(f"/ui/jobs/{job.id}?chain=0&outcome=accepted"))
         assert re.search(r"log ratio (\S+)", shown)[1] == f"{ratio:+.2f}"
+        rejected = text_of(service.http.get(f"/ui/jobs/{job.id}?outcome=rejected"))
+        assert rejected.count("and the chain stayed where it was") == rejected.count("rejected Chain") > 0
 
 
 def test_activity_adds_up_over_processes(database_url):
@@ -83,6 +81,18 @@ def test_activity_adds_up_over_processes(database_url):
         other.operations.record({event: Tally(1, 1.0, 1.0, "second")})
         tallies = [each.tally for each in one.operations.recent() if each.event == event]
         assert sum(tallies, Tally()) == Tally(3, 4.0, 2.5, "second")
+
+        with one.database.writing() as connection:
+            connection.execute(
+                update(activity)
+                .where(activity.c.subject == "a server")
+                .values(minute=activity.c.minute - 300)
+            )
+        other.operations.record({event: Tally(1, 1.0, 1.0, "third")})
+        one.purge()
+        [week] = (each for each in one.operations.recent(KEPT_MINUTES, 600) if each.event == event)
+        assert week.tally == Tally(4, 5.0, 2.5, "third")
+        assert [each.tally.number for each in one.operations.recent() if each.event == event] == [1]
 
 
 def test_the_operations_page_names_what_is_wrong(tmp_path):
@@ -116,7 +126,11 @@ def test_the_operations_page_names_what_is_wrong(tmp_path):
             ):
                 assert problem in shown
             assert "50% of the predictions of words failed" in shown
-            assert "answered 401: bad key" in shown
+            assert re.search("Just now: .*answered 401: bad key", shown)
+
+            operations.beat(Heartbeat("gone", "elsewhere", 8, concurrency=4, lease_seconds=0.01))
+            until(lambda: "Worker 8" in text_of(service.http.get("/ui/operations")))
+            assert "Worker 8" not in text_of(post(service, "/ui/operations/dismiss", problem="worker gone"))
     assert [worker.heartbeat.id for worker in operations.workers()] == ["lost"]
 
 
@@ -182,30 +196,6 @@ def test_time_left_follows_the_pace_so_far(tmp_path):
 )
 def test_diffs(old, new, expected):
     assert list(diff(old, new)) == expected
-
-
-@pytest.mark.parametrize(
-    ("fields", "content", "message"),
-    [
-        ({}, b"input,target\nq1,yes\n", "say what a good prompt says"),
-        ({"constraints": "c", "answer": "nobody/model"}, b"input,target\nq1,yes\n", "“Answering model”: "),
-        ({"prompt": "p", "max_miss": "yes"}, b"input,target\nq1,yes\n", "must look like fraud=5%"),
-        (
-            {"constraints": "c", "chains": "many"},
-            b"input,target\nq1,yes\n",
-            "“Chains” should be a valid integer",
-        ),
-        ({"constraints": "c"}, b"input,target\nq\x001,yes\n", "which is not text"),
-        ({"constraints": "c"}, b"input,target\n" + b"q1,yes\n" * 20_001, "more than the limit of 20,000"),
-        ({"constraints": "c"}, b"[" * 100, "not valid JSON"),
-    ],
-    ids=range(7),
-)
-def test_a_bad_upload_starts_nothing(service, fields, content, message):
-    service.http.get("/ui/new")
-    form = fields | {"token": service.http.cookies[TOKEN_COOKIE], "start": "1"}
-    reply = service.http.post("/ui/new", data=form, files={"file": ("rows.txt", content)})
-    assert (reply.status_code, message in reply.text, list(service.client.jobs())) == (422, True, [])
 
 
 def test_a_step_that_changes_the_demonstrations(service):

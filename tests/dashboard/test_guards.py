@@ -9,6 +9,7 @@ from tests.support import world
 from tests.support.service import scripted_service
 from textual_bayes.api import dashboard
 from textual_bayes.api.dashboard.pages import TOKEN_COOKIE
+from textual_bayes.storage.database import DatabaseUnavailable
 from textual_bayes.web import access
 
 HTML = {"Accept": "text/html"}
@@ -16,7 +17,9 @@ HTML = {"Accept": "text/html"}
 
 @pytest.fixture(scope="module")
 def locked(tmp_path_factory):
-    with scripted_service(tmp_path_factory.mktemp("home"), worker=False, api_keys="admin") as service:
+    with scripted_service(
+        tmp_path_factory.mktemp("home"), worker=False, api_keys="admin", predict_keys="asker"
+    ) as service:
         yield service
 
 
@@ -62,11 +65,11 @@ def test_a_session_changes_things_only_through_our_forms(http, locked):
 def test_a_session_ends_with_its_time_or_its_key(locked, monkeypatch):
     keys = locked.backend.settings.all_keys
     session, later = access.open_session(keys["api-1"]), time.time() + access.SESSION_SECONDS + 5
-    assert access.session_owner(session, keys) == "api-1"
-    assert access.session_owner(session, {"api-1": type(keys["api-1"])(key="changed")}) is None
-    assert access.session_owner("é.é.é", keys) is None
+    assert access.read_session(session, keys).owner == "api-1"
+    assert access.read_session(session, {"api-1": type(keys["api-1"])(key="changed")}) is None
+    assert access.read_session("é.é.é", keys) is None
     monkeypatch.setattr("itsdangerous.TimestampSigner.get_timestamp", lambda signer: int(later))
-    assert access.session_owner(session, keys) is None
+    assert access.read_session(session, keys) is None
 
 
 @pytest.mark.parametrize(
@@ -89,3 +92,34 @@ def test_without_keys_other_sites_are_still_kept_out(service):
     assert service.http.get("/jobs", headers={"Host": "other.invalid:8000"}).status_code == 403
     for host in ("localhost:8000", "[::1]:8000"):
         assert service.http.get("/jobs", headers={"Host": host}).status_code == 200
+
+
+def test_a_cookie_is_dead_once_its_user_has_logged_out(http, locked):
+    other = post(http, access.LOGIN, key="admin").cookies[access.SESSION_COOKIE]
+    own = post(http, access.LOGIN, key="admin").cookies[access.SESSION_COOKIE]
+    post(http, "/ui/logout")
+    locked.backend.storage.purge()
+
+    def status(cookie):
+        return http.get("/jobs", headers={"Cookie": f"{access.SESSION_COOKIE}={cookie}"}).status_code
+
+    assert status(own) == 401
+    assert status(other) == 200
+
+
+def test_without_the_database_a_session_sees_only_what_is_down(http, locked, monkeypatch):
+    def down():
+        raise DatabaseUnavailable("it is down")
+
+    post(http, access.LOGIN, key="admin")
+    monkeypatch.setattr(locked.backend.storage.database, "reading", down)
+    assert http.get("/metrics").status_code == 503
+    assert "The database is not ready" in http.get(access.OPERATIONS).text
+
+
+def test_a_key_that_has_lost_its_access_is_sent_to_the_login(http, locked):
+    [asker] = (key for key in locked.backend.settings.all_keys.values() if key.predict_only)
+    browser = HTML | {"Cookie": f"{access.SESSION_COOKIE}={access.open_session(asker)}"}
+    reply = http.get("/ui/operations", headers=browser)
+    assert reply.headers["Location"].startswith(access.LOGIN)
+    assert "<h1>Log in</h1>" in http.get(access.LOGIN, headers=browser).text

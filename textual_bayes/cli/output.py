@@ -12,7 +12,8 @@ from rich.table import Table
 
 from textual_bayes.calibration.decider import Calibration
 from textual_bayes.common.text import percent, printable
-from textual_bayes.display import fields, formatting
+from textual_bayes.display import comparison, costs, fields, formatting
+from textual_bayes.display.verdict import verdict
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.writing import creating
 from textual_bayes.sampler.diagnostics import Diagnostics
@@ -66,6 +67,8 @@ def print_titled(table: formatting.Table) -> None:
 def print_job(job: Job, samples: Iterable[Sample]) -> None:
     name = f" ({job.name})" if job.name else ""
     _print_state(f"Job {job.id}{name}", job)
+    if job.status == "succeeded":
+        out.print(printable(str(verdict(job))))
     if not job.exact:
         say(f"Not exact: {job.inexact_reason}.")
     if not formatting.is_prompt_alone(job):
@@ -80,6 +83,13 @@ def print_job(job: Job, samples: Iterable[Sample]) -> None:
         heading("How it answers")
         _print_sentences(answering)
     _print_gains(job.calibration, formatting.plain_name(job))
+    if job.refit and job.refit.summary:
+        heading("Beside the live job")
+        out.print(printable(job.refit.summary))
+    if job.status == "succeeded" and (thousand := costs.thousand_answers(job)):
+        heading("What it costs")
+        _print_sentences([str(thousand), *costs.saving(job.calibration)])
+    print_titled(costs.tier_table(job.calibration))
     print_titled(formatting.usage_table(job.usage))
     warn(formatting.warnings(job))
 
@@ -112,6 +122,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
     _print_follow_up("Evaluation", evaluation)
     if (report := evaluation.report) is None:
         return
+    _print_sentences(comparison.verdict(report))
+    warn(comparison.doubts(report))
     for table in [*formatting.report_tables(report), *fields.report_tables(report)]:
         print_titled(table)
     say("\n".join(["", *formatting.report_notes(report)]))
@@ -124,6 +136,7 @@ def print_calibration(run: CalibrationRun) -> None:
         _print_sentences([*formatting.promises(run.calibration), *formatting.committee(run.calibration)])
         say("Predictions use it." if run.current else f"To use it: textual-bayes jobs promote {run.id}")
         _print_gains(run.calibration)
+        print_titled(costs.tier_table(run.calibration))
 
 
 def print_live(live: LiveReport) -> None:

@@ -131,18 +131,22 @@ def draw_risk(calibration: Calibration, attempts: Sequence[Attempt], dark: bool)
     return _render(draw, _INCHES, dark)
 
 
-def draw_traffic(counts: Mapping[tuple[str, int], int], minutes: int, dark: bool) -> bytes:
-    """Draws predictions per minute, stacked by outcome. `counts` is keyed by outcome and minutes ago."""
+def draw_traffic(counts: Mapping[tuple[str, int], int], minutes: int, step: int, dark: bool) -> bytes:
+    """Draws predictions per minute, stacked by outcome. `counts` is keyed by outcome and steps ago."""
+    unit, size = ("Days", 1440) if minutes > 1440 else ("Hours", 60) if minutes > 60 else ("Minutes", 1)
+    bars = minutes // step
+    edges = np.arange(bars + 1) * step / size
 
     def draw(figure: Figure) -> None:
         axes = figure.subplots(gridspec_kw={"left": 0.1, "right": 0.98, "bottom": 0.23, "top": 0.86})
-        below = np.zeros(minutes)
+        below = np.zeros(bars)
         for outcome, colour in _OUTCOME_COLOURS.items():
-            above = below + [counts.get((outcome, ago), 0) for ago in range(minutes)]
-            axes.stairs(above, range(minutes + 1), baseline=below, fill=True, color=colour, label=outcome)
+            above = below + [counts.get((outcome, ago), 0) / step for ago in range(bars)]
+            axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=outcome)
             below = above
-        axes.set(xlabel="Minutes ago", ylabel="A minute", xlim=(minutes, 0), ylim=(0, 1.05 * max(1, *below)))
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        top = 1.05 * (below.max() or 1)
+        axes.set(xlabel=f"{unit} ago", ylabel="A minute", xlim=(edges[-1], 0), ylim=(0, top))
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=step == 1))
         figure.legend(loc="upper center", ncols=len(_OUTCOME_COLOURS))
 
     return _render(draw, (6, 2), dark)

@@ -206,6 +206,8 @@ def decision(prediction: Prediction) -> Iterator[str]:
     """Yields sentences on a scale's mean, an abstention and its reason, or an answer against the vote."""
     if prediction.expected_value is not None:
         yield f"Its expected value on the scale is {prediction.expected_value:,.2f}."
+    if prediction.answered_by == "fallback":
+        yield "The first model was unsure, so this is the fallback model's answer."
     if prediction.abstain:
         yield ABSTAINED
         if reason := prediction.abstain_reason:

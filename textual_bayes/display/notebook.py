@@ -6,8 +6,9 @@ from html import escape
 
 from textual_bayes.calibration.decider import Calibration
 from textual_bayes.common.text import percent
-from textual_bayes.display import fields, formatting
+from textual_bayes.display import comparison, costs, fields, formatting
 from textual_bayes.display.formatting import Table
+from textual_bayes.display.verdict import verdict
 from textual_bayes.schemas.calibrations import CalibrationRun
 from textual_bayes.schemas.claims import Filtered
 from textual_bayes.schemas.evaluations import Evaluation
@@ -55,6 +56,10 @@ def _prediction(prediction: Prediction) -> Parts:
 @_parts.register
 def _job(job: Job) -> Parts:
     yield from formatting.state(f"Job {job.name or job.id}", job)
+    if job.status == "succeeded":
+        yield str(verdict(job))
+    if job.refit and job.refit.summary:
+        yield job.refit.summary
     if job.diagnostics:
         yield job.diagnostics.summary
         checks = [(each.status, each.message) for each in job.diagnostics.checks]
@@ -64,6 +69,9 @@ def _job(job: Job) -> Parts:
         yield from formatting.promises(job.calibration)
     yield from formatting.answering(job)
     yield from _gains(job.calibration, formatting.plain_name(job))
+    if job.status == "succeeded" and (thousand := costs.thousand_answers(job)):
+        yield " ".join([str(thousand), *costs.saving(job.calibration)])
+    yield costs.tier_table(job.calibration)
     yield formatting.usage_table(job.usage)
 
 
@@ -71,6 +79,8 @@ def _job(job: Job) -> Parts:
 def _evaluation(evaluation: Evaluation) -> Parts:
     yield from formatting.state(f"Evaluation {evaluation.id}", evaluation)
     if evaluation.report:
+        yield from comparison.verdict(evaluation.report)
+        yield from comparison.doubts(evaluation.report)
         yield from formatting.report_tables(evaluation.report)
         yield from fields.report_tables(evaluation.report)
         yield from formatting.report_notes(evaluation.report)
@@ -84,6 +94,7 @@ def _calibration(run: CalibrationRun) -> Parts:
         yield from formatting.promises(run.calibration)
         yield from formatting.committee(run.calibration)
     yield from _gains(run.calibration)
+    yield costs.tier_table(run.calibration)
 
 
 @_parts.register

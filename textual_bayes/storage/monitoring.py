@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
-from sqlalchemy import case, delete, func, select
+from sqlalchemy import BigInteger, ColumnElement, and_, case, cast, delete, exists, func, select
 
 from textual_bayes.common.telemetry import Event, Tally
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.runs import Status
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.runs import open_work
-from textual_bayes.storage.tables import activity, jobs, names, now, usage, work, workers
+from textual_bayes.storage.tables import activity, dismissals, jobs, names, now, usage, work, workers
 
 WINDOW_MINUTES = 60
+KEPT_MINUTES = 7 * 24 * 60
+"""How long the totals of calls and predictions are kept."""
+REPORT_SECONDS = 10
 SILENT_WORKER_SECONDS = 3600
 """How long a worker that stopped without signing off stays listed."""
 SLOW_STEP_SECONDS = 900
@@ -51,6 +54,7 @@ class WorkerStatus:
 @dataclass(frozen=True)
 class Activity:
     minutes_ago: int
+    """The age of the latest minute that it counts."""
     event: Event
     tally: Tally
 
@@ -96,25 +100,49 @@ class OperationsStore:
                 keys = ["minute", *Event._fields]
                 connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=sums))
 
-    def recent(self) -> list[Activity]:
-        """Returns the activity of the last `WINDOW_MINUTES`, oldest first."""
+    def recent(self, minutes: int = WINDOW_MINUTES, step: int = 1) -> list[Activity]:
+        """Returns the activity of the last `minutes`, oldest first, with `step` minutes to a total."""
         with self._database.reading() as connection:
             current = _minute(connection.execute(select(now())).scalar_one())
-            query = select(activity).where(
-                activity.c.minute > current - WINDOW_MINUTES, activity.c.minute <= current
+            own, event = activity.c, activity.c[Event._fields]
+            totals = (
+                select(
+                    *event,
+                    func.max(own.minute).label("minute"),
+                    func.sum(own.number).label("number"),
+                    func.sum(own.seconds).label("seconds"),
+                    func.max(own.slowest).label("slowest"),
+                )
+                .where(own.minute > current - minutes, own.minute <= current)
+                .group_by(*event, (current - own.minute) // step)
+                .subquery()
             )
+            latest = and_(*(own[name] == totals.c[name] for name in ("minute", *Event._fields)))
+            query = select(totals, own.detail).join(activity, latest).order_by(totals.c.minute)
             return [
                 Activity(
                     current - row.minute,
                     Event(row.kind, row.subject, row.outcome),
-                    Tally(row.number, row.seconds, row.slowest, row.detail),
+                    Tally(int(row.number), row.seconds, row.slowest, row.detail),
                 )
-                for row in connection.execute(query.order_by(activity.c.minute))
+                for row in connection.execute(query)
             ]
+
+    def dismiss(self, key: str, seconds: float) -> None:
+        """Remembers for so long that a user has ended something, such as a session or a warning."""
+        statement = self._database.upsert(dismissals).values(key=key, expires_at=now() + seconds)
+        with self._database.writing() as connection:
+            connection.execute(statement.on_conflict_do_nothing())
+
+    def dismissed(self, keys: Collection[str]) -> set[str]:
+        query = select(dismissals.c.key).where(dismissals.c.key.in_(keys), dismissals.c.expires_at > now())
+        with self._database.reading() as connection:
+            return set(connection.scalars(query))
 
     def purge(self) -> None:
         with self._database.writing() as connection:
-            connection.execute(delete(activity).where(activity.c.minute < now() / 60 - WINDOW_MINUTES))
+            connection.execute(delete(activity).where(activity.c.minute < now() / 60 - KEPT_MINUTES))
+            connection.execute(delete(dismissals).where(dismissals.c.expires_at < now()))
             connection.execute(delete(workers).where(_FORGOTTEN))
 
 
@@ -131,7 +159,7 @@ class Overview:
     longest_wait: float
     steps: int
     alarms: int
-    """The number of jobs whose feedback contradicts their error bound."""
+    """The number of jobs in service whose feedback contradicts their error bound."""
     usage: dict[str, Usage]
 
 
@@ -143,7 +171,7 @@ def overview(database: Database) -> Overview:
     counts = select(jobs.c.status, func.count()).group_by(jobs.c.status)
     with database.reading() as connection:
         statuses = dict(connection.execute(counts.where(jobs.c.kind == "job")).all())
-        alarms = connection.scalar(select(func.count(jobs.c.alarm)))
+        alarms = connection.scalar(select(func.count()).where(jobs.c.alarm.is_not(None), ~_is_retired()))
         states = Counter(connection.scalars(open_work(state)))
         longest_wait = connection.scalar(
             open_work(now() - func.min(work.c.woken_at)).where(work.c.woken_at > 0)
@@ -161,6 +189,69 @@ def overview(database: Database) -> Overview:
             for role, calls, read, written, usd, cached in roles
         },
     )
+
+
+def _is_retired() -> ColumnElement[bool]:
+    """Returns the condition that a job's name points at another, and that nobody has asked it since."""
+    holder = jobs.alias("holder")
+    # A process reports its predictions a few seconds late, and they are kept by the minute.
+    start = 60 * cast(activity.c.minute, BigInteger) - REPORT_SECONDS
+    asked_since = exists().where(
+        activity.c.subject == jobs.c.id, start > names.c.chosen_at, start > holder.c.finished_at
+    )
+    return exists().where(
+        names.c.name == jobs.c.config["name"].as_string(),
+        names.c.job_id != jobs.c.id,
+        holder.c.id == names.c.job_id,
+        ~asked_since.correlate(jobs, names, holder),
+    )
+
+
+class Watched(NamedTuple):
+    """A watched job is one in service that an operator should know about."""
+
+    id: str
+    name: str | None
+    alarm: str | None
+    answers_nothing: bool
+
+
+def jobs_in_trouble(database: Database) -> list[Watched]:
+    """Returns the jobs in service that have an alarm, and those that hold a name but answer nothing."""
+    served = jobs.alias("served")
+    is_silent = and_(names.c.name.is_not(None), served.c.result["coverage"].as_float() == 0)
+    query = (
+        select(jobs.c.id, names.c.name, jobs.c.alarm, case((is_silent, True), else_=False))
+        .outerjoin(served, served.c.id == jobs.c.calibration_id)
+        .outerjoin(names, names.c.job_id == jobs.c.id)
+        .where(jobs.c.kind == "job", is_silent | jobs.c.alarm.is_not(None))
+        .order_by(jobs.c.id.desc())
+    )
+    with database.reading() as connection:
+        retired = set(connection.scalars(select(jobs.c.id).where(jobs.c.alarm.is_not(None), _is_retired())))
+        return [Watched(*row) for row in connection.execute(query) if row.id not in retired]
+
+
+class StoppedRun(NamedTuple):
+    id: str
+    kind: str
+    owner: str | None
+    name: str | None
+    error: str | None
+    finished_at: float
+    seconds_ago: float
+
+
+def stopped_runs(database: Database, seconds: float, limit: int) -> list[StoppedRun]:
+    """Returns the runs that have lately failed or reached a cap, and have not been resumed."""
+    name, ended = jobs.c.config["name"].as_string(), jobs.c.finished_at
+    query = (
+        select(*jobs.c["id", "kind", "owner"], name, jobs.c.error, ended, now() - ended)
+        .where(jobs.c.status.in_(("failed", "budget_exhausted")), ended > now() - seconds)
+        .order_by(ended.desc())
+    )
+    with database.reading() as connection:
+        return [StoppedRun(*row) for row in connection.execute(query.limit(limit))]
 
 
 def run_started_with(database: Database, idempotency_key: str | None) -> str | None:

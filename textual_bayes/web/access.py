@@ -3,11 +3,13 @@
 import hmac
 import ipaddress
 import math
+import secrets
 import socket
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from itsdangerous import BadData, URLSafeTimedSerializer
@@ -19,8 +21,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from textual_bayes.common.concurrency import in_thread
 from textual_bayes.common.telemetry import add_to_log_context
-from textual_bayes.errors import RateLimited, Unauthorized
+from textual_bayes.errors import RateLimited, ServerError, Unauthorized
 from textual_bayes.settings import KEYLESS, NamedKey
 from textual_bayes.web.problems import problem
 
@@ -28,6 +31,8 @@ PROBES = ("/healthz", "/readyz")
 PAGES = "/ui"
 LOGIN = f"{PAGES}/login"
 STATIC = f"{PAGES}/static"
+OPERATIONS = f"{PAGES}/operations"
+PLAYGROUND = f"{PAGES}/playground"
 
 SESSION_COOKIE = "textual_bayes_session"
 SESSION_SECONDS = 12 * 3600
@@ -35,10 +40,17 @@ SESSION_SECONDS = 12 * 3600
 _READING = ("GET", "HEAD")
 
 
+class Session(NamedTuple):
+    owner: str
+    """The name of the key that opened it."""
+    id: str
+
+
 class Access:
     """This middleware admits or refuses a request before its body is read.
 
     The probes and the login need no key. The name of the caller's key is left in `request.state.caller`.
+    An application that has pages says, through `app.state.has_logged_out`, which sessions have been ended.
     """
 
     def __init__(
@@ -68,8 +80,11 @@ class Access:
         caller = name_of(key, self._keys)
         if caller is None and (refusal := self._browser_refusal(request)):
             return refusal
-        caller = caller if key else self._logged_in(request)
         is_open = self._has_pages and (path == LOGIN or path.startswith(f"{STATIC}/"))
+        try:
+            caller = caller if key or is_open else await self._logged_in(request)
+        except ServerError as error:
+            return problem(503, str(error), ServerError)
         if caller is None and self._keys and not is_open:
             return self._ask_for_key(request, key)
         request.state.caller = caller
@@ -98,11 +113,20 @@ class Access:
             return problem(403, "a page of another site cannot change anything here", Unauthorized)
         return None
 
-    def _logged_in(self, request: Request) -> str | None:
+    async def _logged_in(self, request: Request) -> str | None:
         """Returns the name of the session's key. A session reads anything, but writes only under `/ui`."""
-        session = request.cookies.get(SESSION_COOKIE)
+        cookie = request.cookies.get(SESSION_COOKIE)
         allowed = request.method in _READING or request.scope["path"].startswith(f"{PAGES}/")
-        return session_owner(session, self._keys) if self._has_pages and session and allowed else None
+        session = read_session(cookie, self._keys) if self._has_pages and cookie and allowed else None
+        if session is None:
+            return None
+        try:
+            return None if await in_thread(request.app.state.has_logged_out, session.id) else session.owner
+        except ServerError:
+            # Without its database this page says only what is down, and that is when it is needed.
+            if request.scope["path"] == OPERATIONS:
+                return session.owner
+            raise
 
     def _ask_for_key(self, request: Request, key: str) -> ASGIApp:
         if self._has_pages and not key and "text/html" in request.headers.get("accept", ""):
@@ -121,14 +145,15 @@ def name_of(key: str, keys: Mapping[str, NamedKey]) -> str | None:
 
 def open_session(key: NamedKey) -> str:
     """Returns a cookie signed with the key, so any API process can check it, and changing the key ends it."""
-    return _signer(key).dumps("session")
+    return _signer(key).dumps(secrets.token_hex(16))
 
 
-def session_owner(session: str, keys: Mapping[str, NamedKey]) -> str | None:
+def read_session(cookie: str, keys: Mapping[str, NamedKey]) -> Session | None:
+    """Returns a cookie's session, unless it has expired or its key no longer has full access."""
     for name, key in keys.items():
         with suppress(BadData):
-            _signer(key).loads(session, max_age=SESSION_SECONDS)
-            return name
+            session = Session(name, str(_signer(key).loads(cookie, max_age=SESSION_SECONDS)))
+            return None if key.predict_only else session
     return None
 
 

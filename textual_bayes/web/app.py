@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from textual_bayes._version import __version__
 from textual_bayes.settings import NamedKey
-from textual_bayes.web.access import Access
+from textual_bayes.web.access import PLAYGROUND, Access
 from textual_bayes.web.limits import CancelAbandoned, LimitBody
 from textual_bayes.web.probes import Checks, install_probes
 from textual_bayes.web.problems import MEDIA_TYPE, Problem, install_handlers
@@ -46,7 +46,7 @@ def create_base_app(
     install_handlers(app)
     install_probes(app, checks, collector)
     # The last to be added is the first to see a request.
-    app.add_middleware(CancelAbandoned, paths=predict_paths)
+    app.add_middleware(CancelAbandoned, paths=[*predict_paths, PLAYGROUND] if has_pages else predict_paths)
     app.add_middleware(LimitBody)
     app.add_middleware(
         Access,

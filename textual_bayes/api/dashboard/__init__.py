@@ -22,6 +22,7 @@ _ABOUT_A_JOB = (jobs, labelling, review, refit, comparisons, actions)
 
 
 def install_dashboard(app: FastAPI) -> None:
+    app.state.has_logged_out = lambda session_id: login.has_logged_out(app.state.backend, session_id)
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))
     for module in (*_ABOUT_A_JOB, uploads, images, playground, operations, login):
         app.include_router(module.router, include_in_schema=False)

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from fastapi import Path, Response
 
+from textual_bayes.api.dashboard.operations import WINDOWS, Window
 from textual_bayes.api.dashboard.pages import page_router
 from textual_bayes.api.dependencies import CurrentBackend, JobId, Reference
 from textual_bayes.api.routes.evaluations import SVG
 from textual_bayes.errors import NotFound
-from textual_bayes.storage.monitoring import WINDOW_MINUTES
 
 router = page_router()
 
@@ -55,15 +55,15 @@ def comparison(
     return _image(draw_panel(panels(report)[panel], dark))
 
 
-@router.get("/ui/traffic.svg")
-def traffic(backend: CurrentBackend, dark: bool = False) -> Response:
+@router.get("/ui/traffic/{window}.svg")
+def traffic(window: Window, backend: CurrentBackend, dark: bool = False) -> Response:
     from textual_bayes.display.charts import draw_traffic
 
-    counts = Counter[tuple[str, int]]()
-    for each in backend.storage.operations.recent():
+    counts, (minutes, step) = Counter[tuple[str, int]](), WINDOWS[window]
+    for each in backend.storage.operations.recent(minutes, step):
         if each.event.kind == "prediction":
-            counts[each.event.outcome, each.minutes_ago] += each.tally.number
-    return _image(draw_traffic(counts, WINDOW_MINUTES, dark))
+            counts[each.event.outcome, each.minutes_ago // step] += each.tally.number
+    return _image(draw_traffic(counts, minutes, step, dark))
 
 
 def _image(svg: bytes) -> Response:

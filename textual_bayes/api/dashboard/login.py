@@ -6,7 +6,7 @@ from fastapi import Depends, HTTPException, Request, Response
 
 from textual_bayes.api.dashboard.forms import PostedForm
 from textual_bayes.api.dashboard.pages import page, page_router, see_other, set_cookie
-from textual_bayes.api.dependencies import CurrentBackend
+from textual_bayes.api.dependencies import Backend, CurrentBackend
 from textual_bayes.web import access
 
 router = page_router()
@@ -42,8 +42,15 @@ def log_in(request: Request, form: PostedForm, backend: CurrentBackend) -> Respo
     return response
 
 
+def has_logged_out(backend: Backend, session_id: str) -> bool:
+    return bool(backend.storage.operations.dismissed([f"session {session_id}"]))
+
+
 @router.post("/ui/logout")
-def log_out(form: PostedForm) -> Response:
+def log_out(request: Request, form: PostedForm, backend: CurrentBackend) -> Response:
+    cookie = request.cookies.get(access.SESSION_COOKIE, "")
+    if session := access.read_session(cookie, backend.settings.all_keys):
+        backend.storage.operations.dismiss(f"session {session.id}", access.SESSION_SECONDS)
     response = see_other(access.LOGIN)
     response.delete_cookie(access.SESSION_COOKIE)
     return response

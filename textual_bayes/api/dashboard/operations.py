@@ -1,138 +1,117 @@
 """The operations page: what is wrong, and then the figures behind it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Literal
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 
-from textual_bayes.api.dashboard.pages import page, page_router
-from textual_bayes.api.dashboard.status import RunStatus, run_statuses
+from textual_bayes.api.dashboard import problems
+from textual_bayes.api.dashboard.forms import PostedForm
+from textual_bayes.api.dashboard.pages import page, page_router, see_other
+from textual_bayes.api.dashboard.problems import STOPPED_SECONDS, Outcomes, outcomes_of, page_of
+from textual_bayes.api.dashboard.status import run_statuses
 from textual_bayes.api.dependencies import Backend, CurrentBackend
 from textual_bayes.api.routes.spending import list_balances
-from textual_bayes.common.telemetry import Tally
-from textual_bayes.display import formatting
+from textual_bayes.common.text import storable
 from textual_bayes.errors import NotFound
 from textual_bayes.schemas.predictions import LiveReport
 from textual_bayes.schemas.runs import ACTIVE
-from textual_bayes.schemas.spending import Balance
 from textual_bayes.storage.jobs import ServedJob
-from textual_bayes.storage.monitoring import WINDOW_MINUTES, Activity, WorkerStatus, overview
+from textual_bayes.storage.monitoring import KEPT_MINUTES, WINDOW_MINUTES, jobs_in_trouble, overview
+from textual_bayes.web.access import OPERATIONS
 
 router = page_router()
 
-LATELY_MINUTES = 5
-WORRYING_SHARE = 0.1
-"""The failure rate of recent calls or predictions from which the page reports a problem."""
-SPENT_SHARE = 0.9
 WORK_SHOWN = 50
-JOBS_SHOWN = 10
+JOBS_A_PAGE = 10
 JOBS_SEARCHED = 1000
 
-
-@dataclass
-class Outcomes:
-    """These are the tallies of one model server's calls, or of one job's predictions."""
-
-    by_outcome: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-
-    @property
-    def all(self) -> Tally:
-        return sum(self.by_outcome.values(), Tally())
-
-    def share(self, outcome: str) -> float | None:
-        return self.by_outcome[outcome].number / self.all.number if self.all.number else None
+Window = Literal["hour", "day", "week"]
+WINDOWS: dict[Window, tuple[int, int]] = {
+    "hour": (WINDOW_MINUTES, 1),
+    "day": (24 * 60, 30),
+    "week": (KEPT_MINUTES, 180),
+}
+"""The minutes that each window covers, and the minutes to a bar of its chart."""
 
 
-@router.get("/ui/operations")
-def operations(request: Request, backend: CurrentBackend) -> Response:
+@router.get(OPERATIONS)
+def operations(
+    request: Request,
+    backend: CurrentBackend,
+    window: Window = "hour",
+    skip: Annotated[int, Query(ge=0, le=JOBS_SEARCHED)] = 0,
+) -> Response:
     faults = backend.service_prober.faults()
     if not (backend.settings.surrogate_url or backend.settings.vllm_url or backend.uses_surrogate):
         del faults["surrogate"]  # Nothing was checked, so "ok" would mislead.
+    shown = {"faults": faults, "window": window, "windows": list(WINDOWS)}
     if faults["database"]:  # Everything else on the page comes from it.
-        return page(request, "operations.html", faults=faults, problems=list(_unready(faults)), totals=None)
+        return page(request, "operations.html", problems=list(problems.unready(faults)), totals=None, **shown)
     backend.report_activity()
     storage = backend.storage
-    workers, recent = storage.operations.workers(), storage.operations.recent()
+    workers, latest = storage.operations.workers(), storage.operations.recent()
+    recent = latest if window == "hour" else storage.operations.recent(*WINDOWS[window])
     active = [each for store in storage.runs for each in store.page(WORK_SHOWN, statuses=ACTIVE).items]
     work, jobs = run_statuses(active, backend), storage.jobs.answering(JOBS_SEARCHED)
-    traffic, balances = _outcomes(recent, "prediction"), list_balances(backend).items
+    traffic, balances = outcomes_of(recent, "prediction"), list_balances(backend).items
+    troubled = jobs_in_trouble(storage.database)
+    alarmed = {job.id for job in troubled if job.alarm}
+    listed = _by_urgency(jobs, traffic, alarmed)
     return page(
         request,
         "operations.html",
-        problems=[*_unready(faults), *_problems(workers, work, recent, jobs), *_nearly_spent(balances)],
+        problems=[
+            *problems.unready(faults),
+            *problems.of_workers(workers, work),
+            *problems.of_traffic(latest, jobs, troubled),
+            *problems.of_jobs(troubled),
+            *problems.of_stopped_runs(storage),
+            *problems.of_caps(balances),
+        ],
         balances=balances,
-        faults=faults,
         workers=workers,
         totals=overview(storage.database),
         work=work,
-        servers=_outcomes(recent, "call"),
+        page_of=page_of,
+        servers=outcomes_of(recent, "call"),
         predictions=sum(each.all.number for each in traffic.values()),
-        served=list(_served(backend, jobs, traffic)),
-        window=WINDOW_MINUTES,
+        served=list(_served(backend, listed[skip : skip + JOBS_A_PAGE], traffic)),
+        alarmed=alarmed,
+        paging={"skip": skip, "size": JOBS_A_PAGE, "total": len(listed)},
         minute=int(time.time() // 60),
+        **shown,
     )
 
 
-def _outcomes(activity: Sequence[Activity], kind: str) -> dict[str, Outcomes]:
-    """Returns the outcomes of one kind of event, by model server or by job."""
-    totals: defaultdict[str, Outcomes] = defaultdict(Outcomes)
-    for each in activity:
-        if each.event.kind == kind:
-            totals[each.event.subject].by_outcome[each.event.outcome] += each.tally
-    return dict(sorted(totals.items()))
+def _by_urgency(
+    jobs: Sequence[ServedJob], traffic: dict[str, Outcomes], alarmed: set[str]
+) -> list[ServedJob]:
+    """Returns the jobs to list: first those with a broken bound, and then the busiest."""
+    listed = [job for job in jobs if job.name or job.id in alarmed or job.id in traffic]
+    return sorted(
+        listed, key=lambda job: (job.id not in alarmed, -traffic.get(job.id, Outcomes()).all.number)
+    )
 
 
 def _served(
     backend: Backend, jobs: Sequence[ServedJob], traffic: dict[str, Outcomes]
 ) -> Iterator[tuple[ServedJob, Outcomes, LiveReport]]:
-    """Yields the jobs to list: first those with a broken bound, and then the busiest."""
     from textual_bayes.serving.feedback import live_report  # SciPy takes a second to import.
 
-    rows = [
-        (job, traffic.get(job.id, Outcomes())) for job in jobs if job.name or job.alarm or job.id in traffic
-    ]
-    for job, outcomes in sorted(rows, key=lambda row: (not row[0].alarm, -row[1].all.number))[:JOBS_SHOWN]:
+    for job in jobs:
         with suppress(NotFound):
-            yield job, outcomes, live_report(job.id, backend.storage)
+            yield job, traffic.get(job.id, Outcomes()), live_report(job.id, backend.storage)
 
 
-def _unready(faults: dict[str, str | None]) -> Iterator[str]:
-    return (f"The {name} is not ready: {fault}" for name, fault in faults.items() if fault)
-
-
-def _nearly_spent(balances: Sequence[Balance]) -> Iterator[str]:
-    for each in balances:
-        if each.usd >= SPENT_SHARE * each.daily_usd > 0:
-            yield f"The {each.kind} {each.name!r} has spent {each.usd / each.daily_usd:.0%} of today's cap."
-
-
-def _problems(
-    workers: Sequence[WorkerStatus],
-    work: Sequence[RunStatus[Any]],
-    recent: Sequence[Activity],
-    jobs: Sequence[ServedJob],
-) -> Iterator[str]:
-    if not any(worker.is_alive for worker in workers):
-        yield "No worker is running, so no job can make progress."
-    for worker in workers:
-        if not worker.is_alive:
-            silence = formatting.duration(worker.silence)
-            yield f"Worker {worker.heartbeat.pid} on {worker.heartbeat.host} has been silent for {silence}."
-    if stalled := sum(each.stall is not None for each in work):
-        yield f"Stalled: {stalled:,} of {len(work):,} active runs."
-    # A process reports an outage every few seconds while it lasts, and a report is kept by its minute.
-    latest = [each for each in recent if each.minutes_ago <= 1]
-    for outcomes in _outcomes(latest, "outage").values():
-        yield f"In the last two minutes, {outcomes.all.detail}"
-    lately = [each for each in recent if each.minutes_ago < LATELY_MINUTES]
-    names = {job.id: job.name for job in jobs}
-    for kind, failure, noun in (("call", "error", "calls to"), ("prediction", "failed", "predictions of")):
-        for subject, outcomes in _outcomes(lately, kind).items():
-            if (share := outcomes.share(failure) or 0) >= WORRYING_SHARE:
-                name = names.get(subject) or subject
-                yield f"{share:.0%} of the {noun} {name} failed in the last {LATELY_MINUTES} minutes."
-    yield from (f"For {job.name or job.id}, {job.alarm}." for job in jobs if job.alarm)
+@router.post(f"{OPERATIONS}/dismiss")
+def dismiss(form: PostedForm, backend: CurrentBackend) -> Response:
+    """Takes a problem off the page. A worker that is alive after all is listed again at its next beat."""
+    kind, _, subject = storable(form.values.get("problem", "")[:200]).partition(" ")
+    if kind == "worker":
+        backend.storage.operations.sign_off(subject)
+    elif kind == "run":
+        backend.storage.operations.dismiss(f"run {subject}", STOPPED_SECONDS)
+    return see_other(OPERATIONS)

@@ -44,7 +44,12 @@ async def _answer(form: Form, backend: Backend, payer: Payer) -> dict[str, Any]:
     ensemble = await backend.service.find(request.job)
     with backend.service.turn(ensemble, payer):
         if isinstance(ensemble, ClaimFilter):
-            return {"filtered": await ensemble.filter(request.question)}
+            return {
+                "filtered": await ensemble.filter(request.question),
+                "voters": ensemble.voters,
+                "checks": ensemble.rule.samples,
+                "has_own_prompt": (await in_thread(backend.storage.jobs.get, ensemble.job.id)).config.prompt,
+            }
         prediction, poll = await ensemble.predict(request.question)
     return {
         "prediction": prediction,
