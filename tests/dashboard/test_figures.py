@@ -26,8 +26,8 @@ from textual_bayes.sampler.state import DEMONSTRATIONS
 from textual_bayes.settings import Settings
 from textual_bayes.storage import Storage
 from textual_bayes.storage.database import DatabaseUnavailable
-from textual_bayes.storage.monitoring import KEPT_MINUTES, Heartbeat, ProgressRate, progress_rates
-from textual_bayes.storage.tables import activity
+from textual_bayes.storage.monitoring import KEPT_MINUTES, Heartbeat, ProgressRate, overview, progress_rates
+from textual_bayes.storage.tables import activity, jobs, names
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -93,6 +93,26 @@ def test_activity_adds_up_over_processes(database_url):
         [week] = (each for each in one.operations.recent(KEPT_MINUTES, 600) if each.event == event)
         assert week.tally == Tally(4, 5.0, 2.5, "third")
         assert [each.tally.number for each in one.operations.recent() if each.event == event] == [1]
+
+
+def test_a_replaced_job_loses_its_alarm_unless_it_is_still_asked(database_url, tmp_path):
+    with scripted_service(tmp_path, database_url=database_url) as service:
+        storage, old = service.backend.storage, service.run(world.job() | {"name": "words"})
+
+        def is_reported():
+            is_shown = "the bound looks broken" in text_of(service.http.get("/ui/operations"))
+            assert overview(storage.database).alarms == is_shown
+            return is_shown
+
+        storage.predictions.set_alarm(storage.jobs.get(old.id), "the bound looks broken")
+        storage.operations.record({Event("prediction", old.id, "answered"): Tally(1)})
+        assert is_reported()
+        service.client.import_posterior(service.client.export_posterior(old.id))
+        assert not is_reported()
+        with storage.database.writing() as connection:  # Now it was replaced before that prediction.
+            connection.execute(update(jobs).values(finished_at=jobs.c.finished_at - 600))
+            connection.execute(update(names).values(chosen_at=names.c.chosen_at - 600))
+        assert is_reported()
 
 
 def test_the_operations_page_names_what_is_wrong(tmp_path):

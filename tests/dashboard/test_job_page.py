@@ -30,10 +30,21 @@ def desk(tmp_path_factory):
         yield service
 
 
+@pytest.fixture
+def service(desk, job):
+    """The same service. A test may swap its model, and the jobs that it adds are deleted."""
+    chat, desk.backend.models.scripted_chat = desk.backend.models.scripted_chat, world.WorldChat()
+    yield desk
+    desk.backend.models.scripted_chat = chat
+    for each in desk.client.jobs():
+        if each.id != job.id:
+            desk.client.delete(each.id)
+
+
 @pytest.fixture(scope="module")
 def job(desk):
     models = {"answer": "openai/answerer"}
-    return desk.run(helpdesk.job(models=models, calibration={"max_error": 0.25}, voting={"samples": 2}))
+    return desk.run(helpdesk.job(70, models=models, calibration={"max_error": 0.3}, voting={"samples": 2}))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +54,7 @@ def page(desk, job):
 
 def test_it_opens_with_a_verdict_and_ends_with_the_sampler(job, page):
     shown = text_of(page)
-    assert re.search(r"Ready\. It answers .+, and at most 25% of those answers are wrong\.", shown)
+    assert re.search(r"Ready\. It answers .+, and at most 30% of those answers are wrong\.", shown)
     parts = [
         "Ready.",
         "What the labels gained",
@@ -192,7 +203,7 @@ def test_pages_say_who_holds_a_name(service):
         post(service, f"/ui/jobs/{old.id}/extend", steps="1", start="1")
     [extension, *others] = service.client.jobs()
     service.client.wait(extension)
-    assert len(others) == 2
+    assert [each.name for each in others].count("words") == 2
     assert service.client.job("words").id == new.id
 
 
@@ -203,7 +214,7 @@ def test_comparisons_have_a_verdict_and_a_cost_and_are_kept(service):
     assert "3 rows are too few" in text_of(post(service, form, three))
 
     started = post(service, form, three, start="1")
-    first = service.client.wait(started.url.path.rpartition("/")[2])
+    first = service.client.wait(service.client.evaluation(started.url.path.rpartition("/")[2]))
     assert "nothing new was started or paid for" in text_of(post(service, form, three, start="1"))
     shown = text_of(service.http.get(started.url.path))
     served = first.report.methods["served"]
@@ -215,7 +226,7 @@ def test_comparisons_have_a_verdict_and_a_cost_and_are_kept(service):
     assert spent == pytest.approx(sum(each.usd for each in first.usage.values()), abs=1e-4)
 
     second = post(service, form, as_csv(world.rows(2, 2000)), start="1")
-    service.client.wait(second.url.path.rpartition("/")[2])
+    service.client.wait(service.client.evaluation(second.url.path.rpartition("/")[2]))
     assert re.findall(r"On (\d) rows, this job", text_of(service.http.get(f"/ui/jobs/{job.id}"))) == [
         "2",
         "3",

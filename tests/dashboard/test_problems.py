@@ -8,11 +8,9 @@ from sqlalchemy import update
 from tests.support import world
 from tests.support.core import Says
 from tests.support.pages import post, text_of
-from tests.support.service import scripted_service
 from textual_bayes.common.telemetry import Event, Tally
 from textual_bayes.errors import ModelRefused
-from textual_bayes.storage.monitoring import overview
-from textual_bayes.storage.tables import activity, jobs, names
+from textual_bayes.storage.tables import activity
 
 
 def test_a_failed_job_is_reported_until_it_is_dismissed(service):
@@ -20,7 +18,7 @@ def test_a_failed_job_is_reported_until_it_is_dismissed(service):
     job = service.run(world.job(moves={"guided": 1}) | {"name": "refused"})
     reported = r"The job refused stopped \d+ s ago: openai answered 401: bad key"
     page = service.http.get("/ui/operations")
-    assert re.search(reported, text_of(page))
+    assert re.search(reported, text_of(page)), text_of(page)
 
     key = html.unescape(re.search(r'name="problem" value="(.*?)"', page.text)[1])
     assert not re.search(reported, text_of(post(service, "/ui/operations/dismiss", problem=key)))
@@ -40,26 +38,6 @@ def test_a_job_that_has_begun_to_abstain_on_everything_is_reported(service):
     assert "Days ago" in service.http.get("/ui/traffic/week.svg").text
     operations.record({Event("prediction", job.id, "answered"): Tally(1)})
     assert "has abstained on all" not in text_of(service.http.get("/ui/operations"))
-
-
-def test_a_replaced_job_loses_its_alarm_unless_it_is_still_asked(database_url, tmp_path):
-    with scripted_service(tmp_path, database_url=database_url) as service:
-        storage, old = service.backend.storage, service.run(world.job() | {"name": "words"})
-
-        def is_reported():
-            is_shown = "the bound looks broken" in text_of(service.http.get("/ui/operations"))
-            assert overview(storage.database).alarms == is_shown
-            return is_shown
-
-        storage.predictions.set_alarm(storage.jobs.get(old.id), "the bound looks broken")
-        storage.operations.record({Event("prediction", old.id, "answered"): Tally(1)})
-        assert is_reported()
-        service.client.import_posterior(service.client.export_posterior(old.id))
-        assert not is_reported()
-        with storage.database.writing() as connection:  # Now it was replaced before that prediction.
-            connection.execute(update(jobs).values(finished_at=jobs.c.finished_at - 600))
-            connection.execute(update(names).values(chosen_at=names.c.chosen_at - 600))
-        assert is_reported()
 
 
 def test_traffic_says_that_there_are_more_jobs(service):
