@@ -16,7 +16,7 @@ from benchmarks.convergence.runs import Run
 
 SEEDS = (0, 1)
 CHECKED = "sentiment-0"
-"""The run that is checked against importance sampling."""
+"""The run that is checked against importance sampling and the first release."""
 
 
 def default_runs(data):
@@ -32,15 +32,13 @@ def main():
     parser.add_argument("parts", nargs="*")
     arguments = parser.parse_args()
     runs = {run.name: run for run in default_runs(arguments.folder)}
-    bare = Run("trec-bare", tasks.TREC, arguments.folder, {"sampler": {"seed": 0}, "demonstrations": 0})
     for part in arguments.parts or [*runs, "importance", "released", "report"]:
         if part == "importance":
             runs[CHECKED].draw_from_prior()
         elif part == "released":
-            bare.sample()
-            bare.as_released().sample()
+            runs[CHECKED].as_released().sample()
         elif part == "report":
-            print(report([run for run in runs.values() if run.result], runs[CHECKED], bare))
+            print(report([run for run in runs.values() if run.result], runs[CHECKED]))
         else:
             runs[part].sample()
             runs[part].test_proposals()

@@ -12,8 +12,8 @@ SCALARS = ("log_likelihood", "length")
 RESAMPLES = 2000
 
 
-def report(runs, checked, bare):
-    return "\n".join([_verdicts(runs), _unseen(runs), _importance(checked), _efficiency(bare)])
+def report(runs, checked):
+    return "\n".join([_verdicts(runs), _unseen(runs), _importance(checked), _efficiency(checked)])
 
 
 def _pair(values, digits):

@@ -8,7 +8,7 @@ from benchmarks.peers.parts import load, save
 from benchmarks.peers.route import metered, route
 from benchmarks.running import append_line, read_lines
 from benchmarks.serving import finish, service
-from benchmarks.tasks import Task, as_example
+from benchmarks.tasks import TRAINING_TARGETS, Task, as_example
 from textual_bayes.common.seeds import Key
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.models.metering import Meter
@@ -24,6 +24,10 @@ TESTED_STEPS = 5
 """Each chain's first few proposals after warm-up are tested on unseen rows."""
 PRIOR_DRAWS = 300
 DRAWS_AT_ONCE = 30
+
+
+def _cut(row):
+    return row | {"target": row["target"][:TRAINING_TARGETS]} if isinstance(row["target"], list) else row
 
 
 class ChainsEnded(Exception):
@@ -100,7 +104,7 @@ class Run:
         ]
         if len(read_lines(path)) == len(steps):
             return
-        rows = self.task.training(self.data, UNSEEN_ROWS, "test")
+        rows = [_cut(row) for row in self.task.rows(self.data, "test")[:UNSEEN_ROWS]]
         with self._target() as (target, run):
             unseen = replace(target, examples={row: as_example(each, row) for row, each in enumerate(rows)})
             for step in steps[len(read_lines(path)) :]:
@@ -137,6 +141,7 @@ class Run:
 
     def as_released(self):
         """Returns a run of the first release's sampler, with its defaults, on this one's rows and β."""
+        assert not self.result["demonstrations"], "the first release has none"
         rows = self.task.training(self.data, 200)
         changes = {
             "examples": [rows[row - 1] for row in self.result["scored"]],
