@@ -194,6 +194,16 @@ def test_it_keeps_its_calibration_and_leaves_room_for_live_predictions(client, p
     assert fresh.id != run.id
 
 
+def test_a_model_that_changes_meanwhile_is_named(client, provider):
+    provider.respond = lambda call: hosted.right(call, "answerer-2")
+
+    run = client.wait(client.label("openai", questions(3)))
+
+    assert [each.abstain_reason for each in client.labels(run)] == ["model_changed"] * 3
+    [warning] = run.warnings
+    assert "answerer-2 answered" in warning
+
+
 def test_pages_come_in_order_and_may_come_twice(service, client, provider):
     def send(first, *texts):
         return service.http.post(

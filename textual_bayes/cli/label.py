@@ -89,8 +89,10 @@ def _run(connection: Connection, job: str, sheet: Sheet, out: Path, budget: dict
         with connection.working():
             run = client.label(job, sheet, budget=budget, progress=True)
             output.say(_opening(run), output.err)
-            output.warn(run.warnings if run.is_active else ())
-            return client.wait(run, progress=True) if run.is_active else run
+            output.warn(run.warnings)
+            ended = client.wait(run, progress=True) if run.is_active else run
+            output.warn(each for each in ended.warnings if each not in run.warnings)
+            return ended
     except KeyboardInterrupt:
         if run and not connection.backend:
             output.say(

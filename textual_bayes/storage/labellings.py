@@ -17,6 +17,7 @@ from textual_bayes.task.definition import Question
 
 UPLOAD, LABEL = "upload", "label"
 """A labelling's phases. The first has no units, so no worker takes it up before its last row has come."""
+MOST_WARNINGS = 5
 
 _OWN_ROW = (inputs.c.job_id == bindparam("own_job"), inputs.c.row == bindparam("own_row"))
 _SAVE_LABEL = update(inputs).where(*_OWN_ROW, inputs.c.outcome.is_(None))
@@ -85,8 +86,10 @@ class LabellingStore(RunStore[Labelling]):
             row = connection.execute(query.order_by(inputs.c.row).limit(1)).first()
         return InputRow(*row) if row else None
 
-    def save(self, unit: Unit, labels: Sequence[LabelledRow], strikes: Collection[int] = ()) -> None:
-        """Stores some rows' labels, and a strike against other rows.
+    def save(
+        self, unit: Unit, labels: Sequence[LabelledRow], strikes: Collection[int], warnings: Sequence[str]
+    ) -> None:
+        """Stores some rows' labels, a strike against other rows, and any new warnings.
 
         It takes no lease. A label has been paid for whoever holds the unit now, and a row keeps its first.
         """
@@ -111,6 +114,11 @@ class LabellingStore(RunStore[Labelling]):
             if strikes:
                 struck = update(inputs).where(inputs.c.job_id == id, inputs.c.row.in_(strikes))
                 connection.execute(struck.values(strikes=inputs.c.strikes + 1))
+            if warnings:
+                own = jobs.c.id == id
+                earlier = connection.scalar(select(jobs.c.warnings).where(own)) or []
+                distinct = list(dict.fromkeys([*earlier, *warnings]))[:MOST_WARNINGS]
+                connection.execute(update(jobs).where(own).values(warnings=distinct))
 
     def labels(self, id: str, limit: int, cursor: int = 0) -> Page[LabelledRow]:
         """Returns the rows after `cursor` that have been labelled so far, in order."""

@@ -54,10 +54,9 @@ class Bulk:
         self._lanes: dict[tuple[str, ...], asyncio.Semaphore] = {}
         self.ensemble = lru_cache(16)(partial(stored_ensemble, storage, models, urgent=False))
 
-    def lanes(self, predictor: Predictor) -> asyncio.Semaphore:
-        """Returns the lanes of a predictor's providers. One slice alone can fill them, or many in turn."""
-        count = min(map(self._lane_count, predictor.providers))
-        return self._lanes.setdefault(predictor.providers, asyncio.Semaphore(count))
+    def lanes(self, providers: tuple[str, ...]) -> asyncio.Semaphore:
+        """Returns the lanes of the rows that need these providers. One slice can fill them, or many can."""
+        return self._lanes.setdefault(providers, asyncio.Semaphore(min(map(self._lane_count, providers))))
 
     def _lane_count(self, name: str) -> int:
         if name == LOCAL:
@@ -88,6 +87,7 @@ class Labeller:
         self._store = self.slice_.storage.labellings
         self._labels: list[LabelledRow] = []
         self._strikes: list[int] = []
+        self._warnings: list[str] = []
         self._used: list[Meter] = []
         self._failures: list[Failure] = []
         self._answered_since: dict[str, float] = {}
@@ -110,11 +110,11 @@ class Labeller:
 
     def save(self) -> None:
         """Stores the rows that have ended, with what they used. It blocks."""
-        labels, strikes, meters = map(_taken, (self._labels, self._strikes, self._used))
-        for meter in meters:
+        labels, strikes = _taken(self._labels), _taken(self._strikes)
+        for meter in _taken(self._used):
             _absorb(self.slice_.meter, meter)
         if labels or strikes:
-            self._store.save(self.slice_.lease.unit, labels, strikes)
+            self._store.save(self.slice_.lease.unit, labels, strikes, _taken(self._warnings))
         self.slice_.record_usage()
 
     async def _feed(self, start: Callable[[InputRow], object]) -> bool:
@@ -220,6 +220,9 @@ class Labeller:
             raise faults[0]
         for role in prediction.usage:
             self._answered_since[role] = max(start, self._answered_since.get(role, 0))
+        calibration = self.predictor.calibration
+        if calibration and calibration.calibrated and not prediction.calibrated:
+            self._warnings += (f"some rows are not calibrated: {each}" for each in prediction.warnings[:1])
         kept = {name: getattr(prediction, name, None) for name in LabelledRow.model_fields}
         return LabelledRow.model_construct(**kept | {"row": row.row})
 
@@ -266,7 +269,10 @@ def label(slice_: Slice) -> bool:
     assert job.owner is not None, "a labelling belongs to a job"
     bulk = slice_.shared.setdefault(LABEL, Bulk(slice_.storage, slice_.assembly.models))
     predictor = bulk.ensemble(JobVersion(job.owner, job.calibration_id))
-    labeller = Labeller(slice_, predictor, bulk.lanes(predictor))
+    assert isinstance(predictor, Predictor), "long answers are refused at the start"
+    fallback = job.config.models.fallback
+    local = (LOCAL,) if fallback and fallback.is_local else ()  # A hosted one has its own queue of calls.
+    labeller = Labeller(slice_, predictor, bulk.lanes((*predictor.providers, *local)))
     try:
         is_finished = slice_.run(labeller.run())
     finally:
