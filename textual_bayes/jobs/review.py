@@ -39,11 +39,6 @@ def job_rows(job: StoredJob, storage: Storage) -> list[LabelledRow]:
     return rows
 
 
-def by_suspicion(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
-    """Returns the rows with the labels that look most wrong first."""
-    return sorted(rows, key=lambda row: -(row.suspicion or 0))
-
-
 def checked_rows(job: StoredJob, storage: Storage) -> tuple[CheckedRow, ...]:
     """Returns what cross-validation made of the rows that the job's served decider was learned from."""
     if not (job.calibration and job.calibration.committee):

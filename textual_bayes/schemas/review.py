@@ -1,7 +1,7 @@
 """The bodies of the routes that list a job's stored predictions and its own rows."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from textual_bayes.task.answers.structured import Structured
 from textual_bayes.task.definition import Task
 
 Target = str | list[str] | dict[str, Any]
+PREDICTION_ID = r"^pred_[0-9a-f]{24}$"
 MOST_DRAWN = 1000
 
 
@@ -69,6 +70,21 @@ class LabelledRow(ResponseModel):
     """The estimated chance that the label is wrong, or null if it was not checked."""
     suggestion: str | None = None
     """For a suspect row, the likeliest other label."""
+
+
+def by_suspicion(rows: Iterable[LabelledRow]) -> list[LabelledRow]:
+    """Returns the rows with the labels that look most wrong first."""
+    return sorted(rows, key=lambda row: -(row.suspicion or 0))
+
+
+def target_text(target: Target | None) -> str:
+    return (
+        target
+        if isinstance(target, str)
+        else ""
+        if target is None
+        else json.dumps(target, ensure_ascii=False)
+    )
 
 
 def as_target(targets: Sequence[str] | None, task: Task) -> Target | None:

@@ -6,12 +6,10 @@ from fastapi import APIRouter, Query
 
 from textual_bayes.api.dependencies import CurrentBackend, Limit, Reference
 from textual_bayes.jobs.review import job_rows
-from textual_bayes.schemas.review import Audit, AuditRequest, LabelledRow, StoredPrediction
+from textual_bayes.schemas.review import PREDICTION_ID, Audit, AuditRequest, LabelledRow, StoredPrediction
 from textual_bayes.schemas.runs import Page
 
 router = APIRouter(prefix="/jobs/{job}", tags=["review"])
-
-PREDICTION_ID = r"^pred_[0-9a-f]{24}$"
 
 
 @router.get("/predictions")
