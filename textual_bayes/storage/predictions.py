@@ -148,9 +148,11 @@ class PredictionStore:
         """Returns a page of the job's predictions, newest first. A filter of None lets all through."""
         own = predictions.c
         query = _of(job.id).order_by(own.id.desc()).limit(limit + 1)
-        for wanted, condition in ((feedback, _HAS_FEEDBACK), (audit, _DRAWN)):
-            if wanted is not None:
-                query = query.where(condition if wanted else ~condition)
+        if feedback is not None:
+            query = query.where(_HAS_FEEDBACK if feedback else ~_HAS_FEEDBACK)
+        if audit is not None:  # Without the subquery, SQLite would look through them all for the few.
+            drawn = _of(job.id, own.id).where(_DRAWN).correlate(None)
+            query = query.where(own.id.in_(drawn) if audit else ~_DRAWN)
         if correct is not None:
             query = query.where(_HAS_FEEDBACK, own.correct == correct)
         if cursor:
@@ -176,20 +178,12 @@ class PredictionStore:
             return len(connection.execute(waiting.limit(most)).all())
 
     def draw(self, job: StoredJob, size: int) -> list[StoredPrediction]:
-        """Draws predictions for the audit until `size` of them wait for feedback, and returns those.
-
-        It draws by lot alone. Passing over those that already have feedback would leave out the hard ones.
-        """
+        """Draws predictions for the audit until `size` of them wait for feedback, and returns those."""
         own = predictions.c
         waiting = _of(job.id).where(_DRAWN, ~_HAS_FEEDBACK).order_by(*_AS_DRAWN).limit(size)
-        undrawn = _of(job.id, own.id, _HAS_FEEDBACK).where(~_DRAWN).order_by(own.lot).limit(MOST_DRAWN)
         with self._database.writing() as connection:
-            lacking, drawn = size - len(connection.execute(waiting).all()), []
-            for prediction_id, has_feedback in connection.execute(undrawn).all() if lacking else ():
-                if lacking:
-                    drawn.append(prediction_id)
-                    lacking -= not has_feedback
-            if drawn:  # They share one time, so that their lots decide their order.
+            if drawn := _next_lots(connection, job.id, size - len(connection.execute(waiting).all())):
+                # They share one time, so that their lots decide their order.
                 marking = update(predictions).where(own.id.in_(drawn), ~_DRAWN)
                 connection.execute(marking.values(drawn_at=connection.scalar(select(now()))))
             return [_listed(row, job) for row in connection.execute(waiting)]
@@ -301,6 +295,23 @@ def _listed(row: AnyRow, job: StoredJob) -> StoredPrediction:
         "answered_by": row.answered_by or "answer",
     }
     return StoredPrediction(**row._asdict() | derived)
+
+
+def _next_lots(connection: Connection, job_id: str, wanted: int) -> list[str]:
+    """Returns the next predictions by lot, until `wanted` of them have no feedback.
+
+    Those that have some are drawn too. Passing over them would leave out the abstentions that were reviewed.
+    """
+    own = predictions.c
+    undrawn = _of(job_id, own.id, _HAS_FEEDBACK).where(~_DRAWN).order_by(own.lot).limit(MOST_DRAWN)
+    drawn = []
+    with connection.execute(undrawn) as rows:
+        for prediction_id, has_feedback in rows:
+            if not wanted:
+                break
+            drawn.append(prediction_id)
+            wanted -= not has_feedback
+    return drawn
 
 
 def _audited(connection: Connection, job_id: str, *columns: ColumnElement[Any]) -> list[AnyRow]:
