@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from textual_bayes.calibration.attempts import Attempt, CheckedRow
+from textual_bayes.calibration.decider import FEWEST_ROWS
 from textual_bayes.calibration.learning import Learner, Learning
 from textual_bayes.calibration.readout import Flags, Floats
 from textual_bayes.task.answers.structured import Structured
@@ -20,9 +21,11 @@ from textual_bayes.task.definition import Example, Task
 
 USUAL_NOISE = 0.03
 """The share of wrong labels that is expected before the rows are seen."""
-NOISE_ROWS = 20
+NOISE_ROWS = 50
 """The number of rows that this expectation weighs as."""
 MOST_NOISE = 0.3
+LEAST_AGREEMENT = 0.3
+"""Unless the model and the classifier agree this well, one of them is too weak to be a witness."""
 USUAL_WEIGHTS = (1.0, 0.0, 1.0, 0.5)
 """The prior weights of the decider's log-probability and the classifier's output where the committee was
 asked, and of the classifier's output and the log of the choice's share where it was not."""
@@ -57,14 +60,45 @@ def _of_choices(
             evidence[place, :, :2] = np.column_stack([decided, outputs[example.row]])
         else:
             evidence[place, :, 2:] = np.column_stack([outputs[example.row], shares])
-    others = true_choices(evidence, right) * ~right
+    witnesses = [
+        (choices.index(said), int(outputs[example.row].argmax()), choices.index(example.targets[0]))
+        for example in examples
+        if example.row in attempts and (said := _commonest(attempts[example.row].answers))
+    ]
+    others = true_choices(evidence, right, expected_noise(witnesses, len(choices))) * ~right
     return [
         CheckedRow(example.row, suspicion=round(float(own.sum()), 4), suggestion=choices[own.argmax()])
         for example, own in zip(examples, others, strict=True)
     ]
 
 
-def true_choices(evidence: Floats, right: Flags) -> Floats:
+def _commonest(answers: Sequence[str | None]) -> str | None:
+    return max(filter(None, answers), key=answers.count, default=None)
+
+
+def expected_noise(witnesses: Sequence[tuple[int, int, int]], choices: int) -> float:
+    """Returns the share of wrong labels that the model's, the classifier's and the label's choices suggest.
+
+    Where a job is equally sure of every row, the labels alone cannot tell its mistakes from theirs. But if
+    three witnesses err independently, each pair's agreement is the product of their reliabilities.
+    """
+    if len(witnesses) < FEWEST_ROWS:
+        return USUAL_NOISE
+    model, classifier, label = np.eye(choices)[np.array(witnesses).T]
+    between = _agreement(model, classifier)
+    if between < LEAST_AGREEMENT:
+        return USUAL_NOISE
+    reliability = np.sqrt(_agreement(model, label) * _agreement(classifier, label) / between)
+    return float(np.clip((1 - reliability) * (1 - 1 / choices), USUAL_NOISE, MOST_NOISE))
+
+
+def _agreement(first: Floats, second: Floats) -> float:
+    """Returns Cohen's kappa for two witnesses' one-hot choices, or 0 if that is negative."""
+    chance = first.mean(0) @ second.mean(0)
+    return float(max(0, (first * second).sum(1).mean() - chance) / max(1 - chance, 1e-9))
+
+
+def true_choices(evidence: Floats, right: Flags, expected: float = USUAL_NOISE) -> Floats:
     """Returns each row's probability of truly being each choice, given its evidence and its label.
 
     The evidence is by row, choice and term. `USUAL_WEIGHTS` lists the terms.
@@ -78,11 +112,11 @@ def true_choices(evidence: Floats, right: Flags) -> Floats:
 
     def loss(theta: Floats) -> float:
         noise, drift = theta[0], theta[1:] - means
-        prior = NOISE_ROWS * (USUAL_NOISE * np.log(noise) + (1 - USUAL_NOISE) * np.log1p(-noise))
+        prior = NOISE_ROWS * (expected * np.log(noise) + (1 - expected) * np.log1p(-noise))
         return float(drift @ drift / WEIGHT_VARIANCE / 2 - prior - np.log(joint(theta).sum(1)).sum())
 
     bounds = [(1e-4, MOST_NOISE), *[(0, None)] * len(means)]
-    chances = joint(minimize(loss, np.r_[USUAL_NOISE, means], method="L-BFGS-B", bounds=bounds).x)
+    chances = joint(minimize(loss, np.r_[expected, means], method="L-BFGS-B", bounds=bounds).x)
     shares: Floats = chances / chances.sum(1, keepdims=True)
     return shares
 
