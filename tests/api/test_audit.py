@@ -104,8 +104,25 @@ def test_live_figures_come_from_the_audit_and_not_from_the_hardest_inputs(servic
 
     audited = [each for each in service.backend.storage.predictions.with_targets(job.id, 100) if each.audited]
     live = service.client.live(job)
+    assert live.audited
     assert 20 <= live.labelled == len(audited) < len(hardest) + 20
     assert live.accuracy.value == sum(each.correct for each in audited) / len(audited)
+
+
+def test_a_large_enough_audit_calibrates_alone_where_reviewed_abstentions_cannot(service, job):
+    client = service.client
+    serve(service)
+    review(service, client.predictions(job, abstain=True))
+    review(service, client.audit(job, 3))
+    with pytest.raises(InvalidInput, match=r"not a random sample.*audit"):
+        client.recalibrate(job, feedback=True)
+
+    review(service, client.audit(job, 25))
+    run = client.wait(client.recalibrate(job, feedback=True, promote=False))
+
+    assert run.calibration.rows == service.http.post("/jobs/words/audit").json()["audited"]
+    assert run.calibration.rows < len(list(client.predictions(job, feedback=True)))
+    assert "only the audit" in run.warnings[0]
 
 
 def test_thanks_cannot_hide_what_the_audit_shows(service, job):

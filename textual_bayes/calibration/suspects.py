@@ -35,12 +35,16 @@ WEIGHT_VARIANCE = 4.0
 def check_rows(learner: Learner, learning: Learning, attempts: Sequence[Attempt]) -> tuple[CheckedRow, ...]:
     """Returns a check of each row that was learned from, given the attempts that cross-validation made."""
     by_row = {example.row: attempt for (example, _), attempt in zip(learning.rows, attempts, strict=True)}
+    # Of a cascade's two models, the stronger judges the labels.
+    judging = {
+        row: own.fallback if own.fallback and own.fallback.answer else own for row, own in by_row.items()
+    }
     if learner.task.choices and not isinstance(learner.task.answer_type, Structured):
-        outputs = learner._of_choices[1]
+        outputs = learner.held_out_outputs
         taught = [example for example in learner.examples if example.row in outputs]
-        checks = _of_choices(learner.task, taught, by_row, outputs)
+        checks = _of_choices(learner.task, taught, judging, outputs)
     else:
-        checks = [_of_open_answer(row, attempt) for row, attempt in by_row.items()]
+        checks = [_of_open_answer(row, attempt) for row, attempt in judging.items()]
     return tuple(replace(each, attempt=_slimmed(by_row.get(each.row))) for each in checks)
 
 
@@ -132,4 +136,5 @@ def _of_open_answer(row: int, attempt: Attempt) -> CheckedRow:
 
 
 def _slimmed(attempt: Attempt | None) -> Attempt | None:
-    return attempt and replace(attempt, answers=())
+    """Returns the attempt without its replies, which the hearing already holds."""
+    return attempt and replace(attempt, answers=(), fallback=_slimmed(attempt.fallback))

@@ -114,9 +114,12 @@ def _report(
 
 def _export(items: Iterable["BaseModel"], columns: Sequence[str], file: Path) -> int:
     """Writes the items as they arrive, and returns their number."""
-    from textual_bayes.files.outputs import Table, check_new, write_table
+    from textual_bayes.files.outputs import WRITERS, Table, already_there, write_table
 
-    check_new(file)
+    if file.suffix.lower() not in WRITERS:
+        raise InvalidInput(f"--output must end in one of {', '.join(WRITERS)}")
+    if file.exists():
+        raise already_there(file)
     count = 0
 
     def as_row(item: "BaseModel") -> dict[str, Any]:

@@ -34,7 +34,7 @@ def job_rows(job: StoredJob, storage: Storage) -> list[LabelledRow]:
             suggestion=own.suggestion if is_suspect else None,
         )
         if own.attempt and not own.attempt.error and job.calibration and not job.config.is_long:
-            _add_answer(row, own.attempt, job.calibration)
+            _add_answer(row, own.attempt.as_served(job.calibration), job.calibration)
         rows.append(row)
     return rows
 

@@ -58,7 +58,8 @@ def live_report(reference: str, storage: Storage) -> LiveReport:
     made, abstained = storage.predictions.count(job)
     alarm = _alarm(job, audited) or _alarm(job, labelled)
     # Reviewed abstentions are the hardest inputs, and would make the job look worse than it is.
-    rows = audited if len(audited) >= FEWEST_ROWS else labelled
+    is_audited = len(audited) >= FEWEST_ROWS
+    rows = audited if is_audited else labelled
     report = LiveReport(
         job=job.id,
         predictions=made,
@@ -68,6 +69,7 @@ def live_report(reference: str, storage: Storage) -> LiveReport:
         reliability=None,
         answered=len(_promised(rows)),
         answered_error=None,
+        audited=is_audited,
         warnings=[alarm] if alarm else [],
     )
     if rows:

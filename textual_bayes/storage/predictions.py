@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -60,16 +59,12 @@ class Served(NamedTuple):
     answer: str | None
 
 
-@dataclass(frozen=True)
-class Reported:
+class Reported(NamedTuple):
     question: Question
     targets: tuple[str, ...]
     correct: bool | None
     audited: bool
     """Whether it is in the audit, and so a random sample of the traffic whatever else got feedback."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.question, self.targets, self.correct))
 
 
 class Labelled(NamedTuple):
