@@ -11,7 +11,7 @@ ROWS, CHOICES = 2000, 4
 
 
 def suspicions(noise):
-    """Returns which labels were replaced, and their suspicions under a decider that is right 85% of the time."""
+    """Returns which labels were replaced, and their suspicions under a decider that is 85% right."""
     random, eye = np.random.default_rng(0), np.eye(CHOICES, dtype=bool)
     truth, is_replaced = random.integers(CHOICES, size=ROWS), random.random(ROWS) < noise
     right = eye[(truth + is_replaced * random.integers(1, CHOICES, ROWS)) % CHOICES]

@@ -1,6 +1,7 @@
 """The `predictions` and `rows` commands, which list and export what there is to review."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -114,18 +115,35 @@ def _report(
 
 def _export(items: Iterable["BaseModel"], columns: Sequence[str], file: Path) -> int:
     """Writes the items as they arrive, and returns their number."""
-    from textual_bayes.files.outputs import WRITERS, Table, already_there, write_table
+    from textual_bayes.files.outputs import (
+        CELL_CHARACTERS,
+        SHEET_ROWS,
+        WRITERS,
+        Table,
+        already_there,
+        write_table,
+    )
 
-    if file.suffix.lower() not in WRITERS:
+    if (suffix := file.suffix.lower()) not in WRITERS:
         raise InvalidInput(f"--output must end in one of {', '.join(WRITERS)}")
+    if suffix == ".parquet" and not find_spec("pyarrow"):
+        raise InvalidInput("writing Parquet needs `pip install pyarrow`")
     if file.exists():
         raise already_there(file)
     count = 0
 
     def as_row(item: "BaseModel") -> dict[str, Any]:
         nonlocal count
-        count += 1
-        return item.model_dump(mode="json")
+        count, row = count + 1, item.model_dump(mode="json")
+        # A workbook would silently cut a long text short.
+        if suffix == ".xlsx" and (
+            count > SHEET_ROWS or max(len(str(c)) for c in row.values()) > CELL_CHARACTERS
+        ):
+            raise InvalidInput(
+                f"xlsx holds {SHEET_ROWS:,} rows and {CELL_CHARACTERS:,} characters in a cell, "
+                f"which row {count:,} exceeds: write CSV instead"
+            )
+        return row
 
     write_table(file, Table({name: {_TYPES.get(name, str)} for name in columns}, map(as_row, items), {}))
     return count

@@ -1,6 +1,8 @@
 """The page on which a person gives the right answers, and the page of a job's own rows."""
 
 import json
+from collections.abc import Sequence
+from string import digits
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
@@ -15,6 +17,7 @@ from textual_bayes.common.concurrency import in_thread
 from textual_bayes.common.validation import parse
 from textual_bayes.errors import InvalidInput, TextualBayesError
 from textual_bayes.jobs.review import job_rows
+from textual_bayes.schemas.config import JobConfig
 from textual_bayes.schemas.predictions import FeedbackRequest
 from textual_bayes.schemas.review import PREDICTION_ID, StoredPrediction, by_suspicion, target_text
 from textual_bayes.storage.predictions import PredictionStore
@@ -96,7 +99,6 @@ def rows(
         show=show,
         start=start,
         step=ROWS_SHOWN,
-        target_text=target_text,
     )
 
 
@@ -108,11 +110,11 @@ def _review_page(
     form: Form | None = None,
     error: TextualBayesError | None = None,
 ) -> Response:
-    store, task = backend.storage.predictions, job.config.task
+    store, task, choices = backend.storage.predictions, job.config.task, job.config.choices or ()
     item = (store.find(job, place.again) if place.again else None) or _next(store, job, place)
     # Seeing the job's answer would sway a reviewer towards it, and so flatter the bound.
-    is_blind = bool(item and item.audit and task.choices)
-    given = _filled_in(item, task, is_blind) if item else {}
+    is_blind = bool(item and item.audit and choices)
+    given = _filled_in(item, job.config, is_blind) if item else {}
     return page(
         request,
         "review.html",
@@ -128,7 +130,8 @@ def _review_page(
         alarm=job.alarm,
         is_storing=backend.settings.store_predictions,
         control=_control(task),
-        choices=task.choices,
+        choices=choices,
+        keys=_keys(choices),
         values=form.values if form and item and item.id == place.again else given,
         error=error and str(error).removeprefix("target: "),
         target_text=target_text,
@@ -136,7 +139,7 @@ def _review_page(
 
 
 def _next(store: PredictionStore, job: StoredJob, place: Place) -> StoredPrediction | None:
-    """Returns an abstention, or on every third turn the audit's next. When one runs out, the other goes on."""
+    """Returns an abstention, or on every third turn the audit's next. Either goes on without the other."""
 
     def abstentions() -> list[StoredPrediction]:
         wanted = place.only != "audit"
@@ -157,17 +160,22 @@ def _control(task: Task) -> str:
     return "buttons" if 0 < len(task.choices) <= MOST_BUTTONS else "line"
 
 
-def _filled_in(item: StoredPrediction, task: Task, is_blind: bool) -> dict[str, str]:
+def _keys(choices: Sequence[str]) -> list[str]:
+    """Returns the key of each of the first choices. On a scale from 0 to 3, the 1 key must not answer 0."""
+    return list(choices if set(choices) <= set(digits) else digits[1:])
+
+
+def _filled_in(item: StoredPrediction, config: JobConfig, is_blind: bool) -> dict[str, str]:
     """Returns the form's values: any earlier feedback, or else the job's answer."""
-    is_structured, answer = task.type_name in ("set", "object"), None if is_blind else item.answer
+    answer = None if is_blind else item.answer
     known: Any = item.target
     if known is None and answer is not None:
-        known = json.loads(answer) if is_structured else answer
+        known = json.loads(answer) if config.has_fields else answer
     if known is None:
         return {}
-    if task.type_name == "set":
-        return {f"label-{task.choices.index(label)}": label for label in known}
-    if is_structured:
+    if config.task.type_name == "set":
+        return {f"label-{place}": each for place, each in enumerate(config.choices or ()) if each in known}
+    if config.has_fields:
         return {"target": json.dumps(known, indent=2, ensure_ascii=False)}
     return {"target": known if isinstance(known, str) else known[0]}
 
