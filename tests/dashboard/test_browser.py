@@ -7,7 +7,7 @@ import threading
 
 import pandas
 import pytest
-from anyio import to_thread
+from anyio import sleep_forever, to_thread
 from playwright.sync_api import expect
 
 from tests.support import biographer, shopper, world
@@ -72,19 +72,16 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     page.goto("/")
     press("link", "New job")
     page.get_by_label("File of examples").set_input_files(tmp_path / "reviews.xlsx")
+    expect(page.get_by_role("alert")).to_contain_text("choose the “Input column” from among 'Review', 'Label'")
+    type_in("Input column", "R")
+    expect(page.locator("#result")).to_contain_text("8 of 200 examples")
     type_in("What a good prompt says", "Alternate a and b.")
     for label, text in {
         "Name": "reviews",
         "Answering model": "openai/answerer",
-        "Largest error": "0.2",
+        "Largest error": "20",
     }.items():
         type_in(re.compile(rf"^\s*{label}"), text)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("no column for the input among 'Review', 'Label'")
-
-    tab_to(page, page.locator("summary", has_text="How to read the file"))
-    page.keyboard.press("Enter")
-    type_in("Input column", "review")
     tab_to(page, page.locator("summary", has_text="More options"))
     page.keyboard.press("Enter")
     type_in("Decider", "a")  # A plain vote.
@@ -100,9 +97,14 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     expect(result.get_by_role("row").nth(1)).to_have_text("q100 yes", use_inner_text=True)
     assert list(service.client.jobs()) == []
     check_looks(page, "preview")
+    type_in("Chains", "4")
+    expect(result).to_contain_text("The form has changed")
+    expect(result).not_to_contain_text("hosted calls")
 
     press("button", "Start the job")
     expect(page.locator("#verdict")).to_contain_text("Calibrated on 150 rows")  # Without a reload.
+    press("button", "Copy the request for curl")
+    expect(page.locator("[data-copy=curl]")).to_have_text(re.compile("Copied|Selected"))
     press("link", "Ask it")
     type_in("Question", "q1000")
     press("button", "Ask")
@@ -110,6 +112,11 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     assert result.get_by_role("region", name="Votes").get_by_role("row").count() == 1 + 4
     check_looks(page, "playground")
     assert service.client.live("reviews").predictions == 0
+
+    page.goto("/ui/new")
+    expect(page.get_by_label("A live job has this name")).to_be_hidden()
+    type_in(re.compile(r"^\s*Name"), "reviews")
+    expect(page.get_by_label("A live job has this name")).to_be_visible()
 
 
 def test_from_ones_own_prompt_to_a_committee(page, service, tmp_path):
@@ -132,12 +139,16 @@ def test_from_ones_own_prompt_to_a_committee(page, service, tmp_path):
     result = page.locator("#result")
     expect(result).to_contain_text(re.compile("A thousand predictions.*certify the bound: 45", re.DOTALL))
     check_looks(page, "own-preview")
+    pandas.DataFrame(shopper.reviews(91)).to_csv(tmp_path / "more.csv")
+    page.get_by_label("File of examples").set_input_files(tmp_path / "more.csv")
+    expect(result).to_contain_text("8 of 91 examples")
+    expect(result).not_to_contain_text("A thousand predictions")
 
     page.get_by_role("button", name="Start the job").click()
-    expect(page.locator("#decider")).to_contain_text("Against your prompt alone")  # Without a reload.
+    expect(page.locator("#gains")).to_contain_text("Against your prompt alone")  # Without a reload.
     expect(page.locator("#verdict")).to_contain_text("at most 30% of the inputs that are truly 'negative'")
     expect(page.get_by_role("region", name="Committee")).to_contain_text("Your own prompt, as it is")
-    expect(page.get_by_role("region", name="Recall by label")).to_contain_text("positive")
+    expect(page.locator("#recall")).to_contain_text("positive")
     expect(page.locator("#own-prompt")).to_contain_text(MARKUP)
     assert page.locator("img[src=x], #traces, #prompts, #steps, #extend").count() == 0
     assert next(service.client.jobs()).config["prompt"] == prompt
@@ -156,17 +167,26 @@ def test_a_finished_job(page, service, tmp_path):
     body = calibrated_job(max_error=0.1) | {"sampler": world.job(chains=3, warmup=5, steps=25)["sampler"]}
     job = service.run(body | {"budget": {"max_usd": 0.5}})
     page.goto(f"/ui/jobs/{job.id}")
-    expect(page.locator("#verdict")).to_contain_text(job.diagnostics.summary)
+    expect(page.locator("#traces")).to_contain_text(job.diagnostics.summary)
 
     page.get_by_role("link", name="New comparison").click()
     pandas.DataFrame(world.rows(40, 1000)).to_csv(tmp_path / "test.csv")
     page.get_by_label("File of examples").set_input_files(tmp_path / "test.csv")
+    page.get_by_text("More options").click()
     page.get_by_label("Answers to each row").fill("2")
     page.get_by_role("button", name="Preview").click()
-    expect(page.locator("#result")).to_contain_text("8 of 40 examples")
+    expect(page.locator("#result")).to_contain_text(re.compile("Estimate.*8 of 40 examples", re.DOTALL))
     check_looks(page, "evaluate")
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("region", name="Methods")).to_contain_text("textgrad")
+    check_looks(page, "comparison")
+    comparison = page.url
+    page.go_back()
+    page.get_by_label("File of examples").set_input_files(tmp_path / "test.csv")
+    page.get_by_label("Answers to each row").evaluate("field => field.value = 2")
+    page.get_by_role("button", name="Start").click()
+    page.wait_for_url(f"{comparison}?again=1")
+    page.get_by_role("link", name="Overview").click()
     check_looks(page, "job")
 
     with page.expect_download() as download:
@@ -178,7 +198,8 @@ def test_a_finished_job(page, service, tmp_path):
     page.wait_for_url(re.compile("outcome=rejected"))
     assert set(page.locator(".step .state").all_inner_texts()) == {"rejected"}
 
-    page.get_by_text("Extend", exact=True).click()
+    page.get_by_role("link", name="Run more steps").click()
+    check_looks(page, "extend")
     page.get_by_label("More steps").fill("2")
     page.get_by_role("button", name="Start").evaluate("x => { x.click(); setTimeout(() => x.click(), 5) }")
     expect(page.get_by_role("link", name=job.id)).to_be_visible()
@@ -210,11 +231,38 @@ def test_cancelling_and_resuming(page, service):
         expect(page.locator("h1 .state")).to_have_text("cancelled")
     finally:
         go_on.set()
-    for calls, state in (("20", "budget exhausted"), ("", "succeeded")):
+    for calls, state in (("20", "budget exhausted"), ("", "not ready")):
         page.get_by_text("Resume", exact=True).click()
         page.get_by_label("Most hosted calls").fill(calls)
         page.get_by_role("button", name="Go on").click()
         expect(page.locator("h1 .state")).to_have_text(state)
+
+
+def test_the_playground_can_be_cancelled_and_drops_another_jobs_answer(page, service):
+    first, second = (service.run(world.job(steps=1, moves={"regrow": 1})) for _ in "ab")
+    page.goto(f"/ui/playground?job={first.id}")
+    page.get_by_label("Question").fill("q1")
+    page.get_by_role("button", name="Ask").click()
+    expect(page.locator("#result")).to_contain_text("Which prompt said what")
+    page.get_by_label("Job").select_option(second.id)
+    expect(page.locator("#result")).to_have_text("Ask again, to see what this job says.")
+
+    began, ended = threading.Event(), threading.Event()
+
+    class Hanging:
+        async def complete(self, requests):
+            began.set()
+            try:
+                await sleep_forever()
+            finally:
+                ended.set()
+
+    service.backend.models.scripted_chat = Hanging()
+    page.get_by_role("button", name="Ask").click()
+    assert began.wait(30)
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#result")).to_have_text("Cancelled.")
+    assert ended.wait(30)
 
 
 def test_a_failed_job_says_why(page, service):
@@ -264,6 +312,7 @@ def test_markup_stays_text(page, service):
 
     for path, part in (
         ("/", "#jobs"),
+        (f"/ui/jobs/{imported.id}", "#request"),
         ("/ui/operations", "#traffic"),
         (f"/ui/jobs/{criticised.id}", "#steps"),
     ):
@@ -290,7 +339,10 @@ def test_a_long_answer_shows_its_claims(page, service):
     page.get_by_label("Question").fill("q7")
     page.get_by_role("button", name="Ask").click()
     expect(page.get_by_role("row").filter(has_text="myth").first).to_contain_text(re.compile("dropped|kept"))
-    assert page.locator(".state.kept, .state.dropped").count() == page.get_by_role("row").count() - 1
+    claims = page.get_by_role("region", name="Claims").get_by_role("row")
+    assert page.locator(".state.kept, .state.dropped").count() == claims.count() - 1
+    expect(page.locator("#result")).to_contain_text(re.compile(r"it runs from −(\d+) to \+\1"))
+    expect(page.get_by_role("region", name="Prompts")).to_contain_text("wrote the answer")
     check_looks(page, "claims")
 
 
