@@ -64,17 +64,19 @@ def calibrate(
         scores, correct = np.array([(attempt.score, attempt.correct) for attempt in graded], dtype=float).T
         # A product of fields' probabilities is none itself, since their errors come together.
         is_probability = like and not graded[0].fields
+        right = percent(correct.mean())
         result = replace(
             result,
             calibrated=True,
-            summary=f"Calibrated on {len(graded):,} rows, of which {percent(correct.mean())} were right.",
+            summary=f"Calibrated on {len(graded):,} rows, of which {right} were right.",
             accuracy=float(correct.mean()),
             curve=fit_curve(scores, correct, LEARNED_VARIANCE if is_probability else AGREEMENT_VARIANCE),
             models=tuple(sorted({attempt.model for attempt in served if attempt.model})),
             conditions=Conditions.of_all(attempt.conditions for attempt in served),
         )
         if any(attempt.fallback for attempt in served):
-            result = replace(result, cascade=_cascade(served, like))
+            summary = f"Calibrated on {len(graded):,} rows, of which the first model got {right} right."
+            result = replace(result, summary=summary, cascade=_cascade(served, like))
         if promises:
             result = _certified(result, attempts, targets, promises, search)
 
