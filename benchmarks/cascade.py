@@ -25,7 +25,7 @@ from textual_bayes.models.metering import current_meter
 
 SET, LABELS = "mmlu-cascade", 500
 REPORTED_SPLITS, TUNING_SPLITS = range(10), range(100, 140)
-SIMULATIONS = 1000
+SIMULATIONS = 200
 
 
 @dataclass(frozen=True)
