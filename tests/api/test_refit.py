@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -11,42 +11,41 @@ from tests.released.test_promises import restore
 from tests.support import helpdesk, world
 from tests.support.helpdesk import PROMPT, Helpdesk, job, team_of, tickets
 from tests.support.service import scripted_service
-from textual_bayes.errors import Conflict, InvalidInput, NotFound
+from textual_bayes.errors import Conflict, InvalidInput, ModelRefused, NotFound
 from textual_bayes.jobs.fit.plan import PROBE_ROWS
+from textual_bayes.models.chat import Completion
 from textual_bayes.models.faults import ModelGone, with_remedy
 
-SMALL = {"demonstrations": 0, "voting": {"samples": 2}}
-BOUNDED = job(100, calibration={"max_error": 0.3}, **SMALL)
-UNBOUNDED = job(80, **SMALL)
+SMALL = {"demonstrations": 0, "voting": {"samples": 1}}
+SAMPLED = job(70, **SMALL)
+OWN = job(40, prompt=PROMPT, constraints=None, **SMALL)
+"""With the user's prompt as the only candidate, a fit is much quicker."""
+BOUNDED = OWN | {"examples": tickets(60), "calibration": {"max_error": 0.3}}
 
 
-@dataclass
-class Provider:
-    """A provider has a helpdesk under each name, and has retired any other."""
-
-    desks: dict = field(default_factory=lambda: {"openai/desk": Helpdesk(skill=0.85)})
-
-    def hosted(self, model, urgent):
-        return Line(self, model.name)
+DESKS = {}
+"""The helpdesk under each name. Any other model has been retired."""
 
 
 @dataclass
 class Line:
-    provider: Provider
     name: str
     can_hedge = False
 
     async def send(self, request):
-        if self.name not in self.provider.desks:
+        if self.name not in DESKS:
             raise ModelGone(with_remedy("the provider has no such model", self.name), 404)
-        return self.provider.desks[self.name].respond(request)
+        if request.messages[-1].content == "Are you there?":
+            return Completion("Yes.", True, model="desk-1")
+        return DESKS[self.name].respond(request)
 
 
 @pytest.fixture
 def desks(service, monkeypatch):
-    provider = Provider()
-    monkeypatch.setattr(service.backend.models, "hosted", provider.hosted)
-    return provider.desks
+    monkeypatch.setattr(service.backend.models, "hosted", lambda model, urgent: Line(model.name))
+    DESKS["openai/desk"] = Helpdesk(skill=0.85)
+    yield DESKS
+    DESKS.clear()
 
 
 def start(service, desks, body):
@@ -82,29 +81,29 @@ def correct(service, done, rows):
 def test_corrections_teach_and_the_better_job_takes_the_name(service, desks):
     """The model knows nothing, and the first rows' words say nothing. Those of later tickets do."""
     desks["openai/desk"].skill = 0.34
-    live = service.run(UNBOUNDED)
-    correct(service, live, tickets(60, 500, telling=True))
+    live = service.run(OWN)
+    correct(service, live, tickets(30, 500, telling=True))
 
-    done = refit(service, live, tickets(60, 700, telling=True), feedback=True)
+    done = refit(service, live, tickets(40, 700, telling=True), feedback=True)
 
-    unseen = tickets(30, 1000, telling=True)
+    unseen = tickets(10, 1000, telling=True)
     answers = service.client.predict_batch("desk", [row["input"] for row in unseen])
-    assert sum(each.answer == row["target"] for each, row in zip(answers, unseen, strict=True)) >= 28
-    assert (done.parent, done.refit.teaching_rows, done.refit.comparison.verdict) == (live.id, 120, "better")
+    assert sum(each.answer == row["target"] for each, row in zip(answers, unseen, strict=True)) == 10
+    assert (done.parent, done.refit.teaching_rows, done.refit.comparison.verdict) == (live.id, 70, "better")
     assert service.client.job("desk").id == done.id
     assert f"better than {live.id}" in done.refit.summary
-    # The 60 corrections were picked by somebody, so only the other unscored rows are compared.
-    assert done.refit.comparison.rows <= list(roles(service, done).values()).count("fit") - 60
+    # The 30 corrections were picked by somebody, so only the other rows are compared.
+    assert done.refit.comparison.rows == 40 + 40
 
 
 def test_rows_keep_their_roles_and_only_an_audit_certifies(service, desks):
     live = start(service, desks, BOUNDED)
     certifying = [text for (_, text), role in roles(service, live).items() if role == "certify"]
-    list(service.client.predict_batch(live, [row["input"] for row in tickets(40, 500)]))
-    audit = service.client.audit(live, 30)
+    list(service.client.predict_batch(live, [row["input"] for row in tickets(15, 500)]))
+    audit = service.client.audit(live, 10)
     for each in audit:
         service.client.feedback(each.id, team_of(int(each.input.split()[1])))
-    correct(service, live, [*tickets(40, 700), {"input": certifying[0], "target": "fraud"}])
+    correct(service, live, [*tickets(12, 700), {"input": certifying[0], "target": "fraud"}])
 
     done = refit(service, live, feedback=True)
 
@@ -112,8 +111,8 @@ def test_rows_keep_their_roles_and_only_an_audit_certifies(service, desks):
     assert old.items() <= now.items()
     added = {text for (row, text), role in now.items() if role == "certify" and (row, text) not in old}
     assert added == {each.input for each in audit}
-    assert new_roles(service, live, done) == {"certify": 30, "fit": 40}
-    assert (done.calibration.rows, done.calibration.bound) == (80, live.calibration.bound)
+    assert new_roles(service, live, done) == {"certify": 10, "fit": 12}
+    assert (done.calibration.rows, done.calibration.bound) == (40, live.calibration.bound)
     assert any("left out 1 corrections" in each for each in done.warnings)
     labels = [
         {each.row: each.targets for each in service.backend.storage.jobs.examples(one.id, "certify")}
@@ -123,8 +122,8 @@ def test_rows_keep_their_roles_and_only_an_audit_certifies(service, desks):
 
 
 def test_corrections_never_certify_a_later_bound(service, desks):
-    live = start(service, desks, UNBOUNDED)
-    correct(service, live, corrections := tickets(60, 500))
+    live = start(service, desks, OWN)
+    correct(service, live, corrections := tickets(20, 500))
     longer = service.client.wait(service.client.extend(refit(service, live, feedback=True), 1))
 
     run = service.client.wait(service.client.recalibrate(longer, max_error=0.3))
@@ -135,7 +134,7 @@ def test_corrections_never_certify_a_later_bound(service, desks):
 
 
 def test_nothing_that_is_stored_is_paid_for_again(service, desks):
-    live, desk = start(service, desks, UNBOUNDED), desks["openai/desk"]
+    live, desk = start(service, desks, SAMPLED), desks["openai/desk"]
     estimate = service.client.estimate_refit(live, more := tickets(10, 500))
 
     done = refit(service, live, more)
@@ -155,17 +154,16 @@ def test_nothing_that_is_stored_is_paid_for_again(service, desks):
 
 
 def test_a_model_that_changed_behind_its_name_is_heard_again(service, desks, monkeypatch):
-    live = start(service, desks, UNBOUNDED)
-    completion = helpdesk.Completion
+    live = start(service, desks, OWN)
     monkeypatch.setattr(
-        helpdesk, "Completion", lambda *own, **named: completion(*own, **named | {"model": "2"})
+        helpdesk, "Completion", lambda *own, **named: Completion(*own, **named | {"model": "2"})
     )
 
     assert refit(service, live).refit.kept_replies == 0
 
 
 def test_a_new_label_replaces_the_old_one_and_its_grades(service, desks):
-    live = start(service, desks, UNBOUNDED)
+    live = start(service, desks, OWN)
     row, text = next(place for place, role in roles(service, live).items() if role == "fit")
     wrong = next(team for team in helpdesk.TEAMS if team != team_of(int(text.split()[1])))
 
@@ -178,8 +176,8 @@ def test_a_new_label_replaces_the_old_one_and_its_grades(service, desks):
     assert (done.refit.relabelled_rows, roles(service, done)) == (1, roles(service, live))
 
 
-def test_a_worse_model_leaves_the_name_unless_it_is_promoted(service, desks):
-    live = start(service, desks, UNBOUNDED)
+def test_a_worse_model_leaves_the_name_unless_the_live_one_has_gone(service, desks):
+    live = start(service, desks, SAMPLED)
     desks["openai/cheap"] = Helpdesk(skill=0.3)
 
     done = refit(service, live, models={"answer": "openai/cheap"})
@@ -189,39 +187,36 @@ def test_a_worse_model_leaves_the_name_unless_it_is_promoted(service, desks):
     assert done.refit.comparison.accuracy_gain.high < 0
     assert done.config["models"] == live.config["models"] | {"answer": done.config["models"]["answer"]}
     assert (done.refit.kept_replies, done.exact) == (0, False)
-    assert (
-        refit(service, live, models={"answer": "openai/cheap"}, promote=True).id
-        == service.client.job("desk").id
-    )
+
+    del desks["openai/desk"]
+    done = refit(service, live, models={"answer": "openai/cheap"})
+    assert (done.refit.comparison.verdict, service.client.job("desk").id) == ("worse", done.id)
 
 
-@pytest.mark.parametrize(
-    "body", [BOUNDED, job(100, prompt=PROMPT, constraints=None, **SMALL)], ids=["sampled", "own"]
-)
-def test_a_retired_model_is_replaced_even_by_a_worse_one(service, desks, body):
-    desks["openai/desk"].skill = 1
-    live = service.run(body)
+@pytest.mark.parametrize("body", [SAMPLED, BOUNDED], ids=["sampled", "own"])
+def test_a_retired_model_is_replaced_and_compared_by_its_stored_answers(service, desks, body):
+    live = start(service, desks, body)
     desks.clear()
-    desks["openai/next"] = Helpdesk(skill=0.9)
-    with pytest.raises(Exception, match="textual-bayes refit ID --answer-model"):
+    desks["openai/next"] = Helpdesk(skill=0.8)
+    with pytest.raises(ModelRefused, match="textual-bayes refit ID --answer-model"):
         service.client.predict("desk", "Ticket 1")
 
-    done = refit(service, live, tickets(20, 500), models={"answer": "openai/next"})
+    done = refit(service, live, tickets(6, 500), models={"answer": "openai/next"})
 
     assert service.client.predict("desk", "Ticket 1").job == done.id
-    assert done.refit.comparison.other.accuracy.value == 1
+    assert done.refit.comparison.rows >= 20
     assert done.refit.summary.endswith("no longer answers as it did: the provider has no such model.")
 
 
 def test_a_new_critic_samples_again_and_the_live_jobs_calls_are_counted_apart(service, desks):
-    live = start(service, desks, BOUNDED)
+    live = start(service, desks, SAMPLED)
     desks["openai/writer"] = Helpdesk(writes=("Route it afresh.",))
 
-    done = refit(service, live, tickets(20, 500), models={"prior": "openai/writer"})
+    done = refit(service, live, tickets(10, 500), models={"prior": "openai/writer"})
 
     assert {prompt.partition(".")[0] for prompt in service.prompts(done)} == {"Route it afresh"}
     assert not done.refit.kept_samples
-    assert done.refit.comparison.rows == 50 + done.refit.certifying_rows == 60
+    assert done.refit.comparison.rows == list(roles(service, done).values()).count("fit")
     assert 10 <= done.usage["live:answer"].calls <= done.estimate.usage["live:answer"].calls
 
 
@@ -242,7 +237,7 @@ def test_a_fallback_is_added_kept_and_removed(service, desks):
 def test_a_refit_is_compared_with_the_job_that_has_the_name(service, desks):
     desks["openai/best"] = Helpdesk(skill=1)
     desks["openai/desk"].skill = 0.5
-    first = service.run(UNBOUNDED)
+    first = service.run(OWN)
     live = refit(service, first, models={"answer": "openai/best"})
 
     done = refit(service, first, tickets(5, 500))
@@ -265,7 +260,7 @@ def test_a_refit_that_runs_out_of_budget_resumes_to_the_same_job(service, desks)
 def test_a_job_with_too_few_rows_learns_a_decider_once_it_has_enough(service, desks):
     live = service.run(job(12, **SMALL))
 
-    few, many = (refit(service, live, tickets(count, 500), promote=False) for count in (5, 60))
+    few, many = (refit(service, live, tickets(count, 500), promote=False) for count in (5, 30))
 
     assert (few.config["decider"], new_roles(service, live, few)) == ("agreement", {"scored": 5})
     assert not few.refit.kept_samples
@@ -274,7 +269,7 @@ def test_a_job_with_too_few_rows_learns_a_decider_once_it_has_enough(service, de
 
 
 def test_what_cannot_be_refitted_says_why(service, desks):
-    live, client = start(service, desks, UNBOUNDED), service.client
+    live, client = start(service, desks, OWN), service.client
     imported = client.import_posterior(client.export_posterior(live))
 
     with pytest.raises(Conflict, match="imported without its labelled rows"):
@@ -296,7 +291,7 @@ def test_a_released_job_is_refitted(tmp_path):
         live = service.client.job("words")
 
         moved = refit(service, live, models={"answer": "openai/next"}, promote=False)
-        taught = refit(service, live, world.rows(120)[60:], promote=True)
+        taught = refit(service, live, world.rows(40, 500), promote=True)
 
         assert service.prompts(moved) == service.prompts(taught) == service.prompts(live)
         assert (moved.config["decider"], taught.config["decider"]) == (None, "learned")

@@ -5,24 +5,25 @@ import json
 import pytest
 
 from tests.cli import inprocess
-from tests.support.helpdesk import Helpdesk, job, tickets
+from tests.support.helpdesk import PROMPT, Helpdesk, job, tickets
 from tests.support.service import scripted_service
 from textual_bayes.errors import InvalidInput, NotFound, TextualBayesError
 
-UNSEEN = tickets(40, 1000, telling=True)
+UNSEEN = tickets(20, 1000, telling=True)
 
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     """The model guesses, so a job is right only if its rows' words gave their labels away."""
     with scripted_service(tmp_path_factory.mktemp("home"), chat=Helpdesk(skill=0.34)) as service:
-        service.run(job(60, demonstrations=0, voting={"samples": 1}))
+        service.run(job(40, prompt=PROMPT, constraints=None, demonstrations=0, voting={"samples": 1}))
         yield service
 
 
-def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service):
+def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service, monkeypatch):
+    monkeypatch.setattr("textual_bayes.jobs.answering.MOST_UNITS", 2)
     old = service.client.job("desk")
-    more = write(tickets(60, 500, telling=True))
+    more = write(tickets(30, 500, telling=True))
     assert json.loads(run("refit", "desk", more, "--estimate", "--json"))["calls"] > 0
     assert service.client.job("desk").id == old.id
 
@@ -36,14 +37,14 @@ def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service)
         old.id,
         ["served", "against"],
     )
-    assert (comparison["against"], comparison["rows"], comparison["verdict"]) == (old.id, 40, "better")
+    assert (comparison["against"], comparison["rows"], comparison["verdict"]) == (old.id, 20, "better")
     answers = service.client.predict_batch(old, [row["input"] for row in UNSEEN])
     right = sum(each.answer == row["target"] for each, row in zip(answers, UNSEEN, strict=True))
     assert comparison["other"]["accuracy"] == report["methods"]["against"]["accuracy"]
-    assert comparison["other"]["accuracy"]["value"] == right / 40
+    assert comparison["other"]["accuracy"]["value"] == right / 20
     assert sum(each["calls"] for each in evaluation["usage"].values()) <= evaluation["estimate"]["calls"]
 
-    with pytest.raises(TextualBayesError, match=f"got {right} of 40 rows right"):
+    with pytest.raises(TextualBayesError, match=f"got {right} of 20 rows right"):
         run("evaluate", old.id, write(UNSEEN), "--methods", "fixed", "--min-accuracy", "0.9")
 
 
