@@ -13,7 +13,13 @@ from tests.support.traffic import store_predictions
 FEW, MANY = 200, 200_000
 GRADED = 100
 VISITS = 30
-PATHS = ("/ui/operations", "/jobs/words/live")
+PATHS = (
+    "/ui/operations",
+    "/jobs/words/live",
+    "/jobs/words/predictions?feedback=true",
+    "/ui/jobs/words/review?only=audit",
+    "/ui/jobs/words/review",
+)
 
 
 def cpu_of_a_visit(service, path):

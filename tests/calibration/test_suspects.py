@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_softmax
 
 from textual_bayes.calibration.attempts import Attempt
-from textual_bayes.calibration.suspects import _of_open_answer, true_choices
+from textual_bayes.calibration.suspects import USUAL_NOISE, _of_open_answer, expected_noise, true_choices
 
 ROWS, CHOICES = 2000, 4
 
@@ -32,6 +32,19 @@ def test_suspicion_is_the_chance_that_a_label_is_wrong(noise):
 
 def test_clean_labels_are_hardly_ever_suspect():
     assert (suspicions(0)[1] > 0.5).mean() < 0.003
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [((0.2, 0.1, 0.15), 0.15), ((0.2, 0.2, 0), USUAL_NOISE), ((0.2, 0.75, 0.15), USUAL_NOISE)],
+    ids=["wrong labels", "clean labels", "a classifier that guesses"],
+)
+def test_three_witnesses_show_how_often_the_labels_are_wrong(errors, expected):
+    random = np.random.default_rng(0)
+    slips = (random.random((ROWS, 3)) < errors) * random.integers(1, CHOICES, (ROWS, 3))
+    witnesses = (random.integers(CHOICES, size=(ROWS, 1)) + slips) % CHOICES
+
+    assert expected_noise(witnesses.tolist(), CHOICES) == pytest.approx(expected, abs=0.02)
 
 
 def test_an_open_label_is_suspect_only_if_a_very_sure_answer_disputes_it():

@@ -1,7 +1,7 @@
 """Which labels look wrong, judged by fits that did not see them.
 
 For choices, a label is taken to be the true choice, except that some share of the labels has been replaced
-at random (Bootkrajang and Kabán, 2012). That share is fitted together with how far to trust the committee and
+at random. That share is fitted together with how far to trust the committee and
 the classifier, so a clean file has few suspects however often the job is wrong about it.
 """
 
@@ -16,7 +16,6 @@ from textual_bayes.calibration.attempts import Attempt, CheckedRow
 from textual_bayes.calibration.decider import FEWEST_ROWS
 from textual_bayes.calibration.learning import Learner, Learning
 from textual_bayes.calibration.readout import Flags, Floats
-from textual_bayes.task.answers.structured import Structured
 from textual_bayes.task.definition import Example, Task
 
 USUAL_NOISE = 0.03
@@ -39,7 +38,7 @@ def check_rows(learner: Learner, learning: Learning, attempts: Sequence[Attempt]
     judging = {
         row: own.fallback if own.fallback and own.fallback.answer else own for row, own in by_row.items()
     }
-    if learner.task.choices and not isinstance(learner.task.answer_type, Structured):
+    if learner.task.choices:
         outputs = learner.held_out_outputs
         taught = [example for example in learner.examples if example.row in outputs]
         checks = _of_choices(learner.task, taught, judging, outputs)

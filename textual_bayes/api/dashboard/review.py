@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from string import digits
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import Query, Request, Response
@@ -17,9 +17,8 @@ from textual_bayes.common.concurrency import in_thread
 from textual_bayes.common.validation import parse
 from textual_bayes.errors import InvalidInput, TextualBayesError
 from textual_bayes.jobs.review import job_rows
-from textual_bayes.schemas.config import JobConfig
 from textual_bayes.schemas.predictions import FeedbackRequest
-from textual_bayes.schemas.review import PREDICTION_ID, StoredPrediction, by_suspicion, target_text
+from textual_bayes.schemas.review import PREDICTION_ID, StoredPrediction, as_target, by_suspicion, target_text
 from textual_bayes.storage.predictions import PredictionStore
 from textual_bayes.storage.records import StoredJob
 from textual_bayes.task.definition import Task
@@ -86,19 +85,21 @@ def rows(
     show: Literal["suspect", "wrong", "all"] = "suspect",
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    every = job_rows(backend.storage.jobs.get(job), backend.storage)
+    stored = backend.storage.jobs.get(job)
+    every = job_rows(stored, backend.storage)
     wrong = sorted((row for row in every if row.correct is False), key=lambda row: -(row.confidence or 0))
     listed = {"suspect": by_suspicion(every), "wrong": wrong, "all": every}[show]
     return page(
         request,
         "rows.html",
-        job=backend.storage.jobs.describe(job),
+        job=backend.storage.jobs.describe(stored.id),
         every=every,
         rows=listed[start : start + ROWS_SHOWN],
         listed=len(listed),
         show=show,
         start=start,
         step=ROWS_SHOWN,
+        as_target=lambda answer: as_target([answer], stored.config.task),
     )
 
 
@@ -110,11 +111,12 @@ def _review_page(
     form: Form | None = None,
     error: TextualBayesError | None = None,
 ) -> Response:
-    store, task, choices = backend.storage.predictions, job.config.task, job.config.choices or ()
+    store, task = backend.storage.predictions, job.config.task
+    choices = task.choices or task.labels
     item = (store.find(job, place.again) if place.again else None) or _next(store, job, place)
     # Seeing the job's answer would sway a reviewer towards it, and so flatter the bound.
     is_blind = bool(item and item.audit and choices)
-    given = _filled_in(item, job.config, is_blind) if item else {}
+    given = _filled_in(item, task, is_blind) if item else {}
     return page(
         request,
         "review.html",
@@ -165,17 +167,16 @@ def _keys(choices: Sequence[str]) -> list[str]:
     return list(choices if set(choices) <= set(digits) else digits[1:])
 
 
-def _filled_in(item: StoredPrediction, config: JobConfig, is_blind: bool) -> dict[str, str]:
+def _filled_in(item: StoredPrediction, task: Task, is_blind: bool) -> dict[str, str]:
     """Returns the form's values: any earlier feedback, or else the job's answer."""
-    answer = None if is_blind else item.answer
-    known: Any = item.target
-    if known is None and answer is not None:
-        known = json.loads(answer) if config.has_fields else answer
+    known = item.target
+    if known is None and item.answer is not None and not is_blind:
+        known = as_target([item.answer], task)
     if known is None:
         return {}
-    if config.task.type_name == "set":
-        return {f"label-{place}": each for place, each in enumerate(config.choices or ()) if each in known}
-    if config.has_fields:
+    if task.type_name == "set":
+        return {f"label-{place}": label for place, label in enumerate(task.labels) if label in known}
+    if isinstance(known, dict):
         return {"target": json.dumps(known, indent=2, ensure_ascii=False)}
     return {"target": known if isinstance(known, str) else known[0]}
 
