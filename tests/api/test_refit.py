@@ -197,7 +197,7 @@ def test_a_worse_model_leaves_the_name_unless_the_live_one_has_gone(service, des
 def test_a_retired_model_is_replaced_and_compared_by_its_stored_answers(service, desks, body):
     live = start(service, desks, body)
     desks.clear()
-    desks["openai/next"] = Helpdesk(skill=0.8)
+    desks["openai/next"] = Helpdesk(skill=0.6)  # Under the bound, it then abstains on everything.
     with pytest.raises(ModelRefused, match="textual-bayes refit ID --answer-model"):
         service.client.predict("desk", "Ticket 1")
 

@@ -118,7 +118,8 @@ def _sentences(comparison: Comparison) -> Iterator[str]:
         ratio = own.usd / other.usd
         yield f"It costs {'about the same' if abs(ratio - 1) < SAME_COST else f'{ratio:.2f} times as much'}."
     elif own.calls and other.calls:
-        yield f"It takes {own.calls:.1f} calls a row, against {other.calls:.1f}."
+        ratio = own.calls / other.calls
+        yield f"It takes {'about' if abs(ratio - 1) < SAME_COST else f'{ratio:.2f} times'} as many calls."
 
 
 def _points(gain: Figure) -> str:

@@ -94,6 +94,8 @@ class Refit(ResponseModel):
     """What the comparison showed, or why there is none."""
     is_held_back: bool = False
     """Whether that keeps it from taking the name unasked."""
+    live_fault: str | None = None
+    """Why the live job can no longer answer as it was calibrated. It then has no claim to its name."""
 
 
 class Job(Run):

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, select, update
 from textual_bayes.calibration.decider import Calibration, Promises
 from textual_bayes.schemas.config import CalibrationOptions
 from textual_bayes.storage.database import Database
+from textual_bayes.storage.records import JobVersion
 from textual_bayes.storage.runs import add_warnings, lock_job
 from textual_bayes.storage.tables import AnyRow, jobs, names
 
@@ -79,9 +80,10 @@ def offer_name(database: Database, connection: Connection, job_id: str) -> None:
             return
     holder = _row(connection, held.job_id)
     new, old = _offer(connection, job), _offer(connection, holder)
+    is_broken = job.refit and job.refit["live_fault"] and JobVersion(*job.against).id == holder.id
     # An extension's rows and bound are those that its parent had when it was asked for.
     chosen_at = max(held.chosen_at, holder.chosen_at if job.parent else 0)
-    if not promote and (reason := _reason_to_wait(job, new, old, chosen_at)):
+    if not promote and (reason := _reason_to_wait(job, new, None if is_broken else old, chosen_at)):
         warning = f"it was not promoted, because {reason}: the name {name!r} stays with {holder.id}"
         add_warnings(connection, job_id, [warning], first=True)
         return
@@ -123,10 +125,11 @@ def serve(connection: Connection, job_id: str, calibration_id: str, chosen_at: T
     connection.execute(job.values(calibration_id=calibration_id, chosen_at=chosen_at))
 
 
-def _reason_to_wait(run: AnyRow, new: Offer, old: Offer, chosen_at: float) -> str | None:
+def _reason_to_wait(run: AnyRow, new: Offer, old: Offer | None, chosen_at: float) -> str | None:
+    """Returns why a run must not go into service unasked. `old` is None if its model no longer answers."""
     if chosen_at > run.created_at:
         return "another was chosen after it was started"
-    if objection := next(_objections(new, old, run.inherited or []), None):
+    if old and (objection := next(_objections(new, old, run.inherited or []), None)):
         return objection
     if run.refit and run.refit["is_held_back"]:
         return "it did worse on the same rows" if run.refit["comparison"] else "it could not be compared"

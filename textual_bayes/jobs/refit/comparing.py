@@ -120,10 +120,16 @@ def _findings(slice_: Slice, live: StoredJob) -> dict[str, object]:
     comparison, sentences, is_whole = _compare(slice_, live)
     # With nothing to go by, a refit may follow its own parent, but must not displace any other job.
     is_held_back = comparison.verdict == "worse" if comparison else live.id != slice_.job.parent
-    if (is_held_back or not is_whole) and (fault := _fault(slice_, live)):
-        is_held_back = False
+    is_silent = slice_.job.calibration is not None and slice_.job.calibration.coverage == 0
+    fault = _fault(slice_, live) if is_held_back or is_silent or not is_whole else None
+    if fault:
         sentences.append(f"{live.id} no longer answers as it did: {fault.rstrip('.')}.")
-    return {"comparison": comparison, "summary": " ".join(sentences), "is_held_back": is_held_back}
+    return {
+        "comparison": comparison,
+        "summary": " ".join(sentences),
+        "is_held_back": is_held_back and not fault,
+        "live_fault": fault,
+    }
 
 
 def _compare(slice_: Slice, live: StoredJob) -> tuple[Comparison | None, list[str], bool]:
