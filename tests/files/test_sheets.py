@@ -15,7 +15,7 @@ from textual_bayes.files.columns import Layout
 from textual_bayes.files.examples import read
 from textual_bayes.files.outputs import check_format, labelled_table, write_table
 from textual_bayes.files.sheets import Size, open_sheet
-from textual_bayes.schemas.labellings import LabelledRow
+from textual_bayes.schemas.labellings import RowLabel
 
 TABLE = 'id,text,amount\n007,"café, ""au"" lait",-5\n008,"two\nlines",=1+1\n009,à côté du château,@x\n'
 TEXTS = ['café, "au" lait', "two\nlines", "à côté du château"]
@@ -33,9 +33,9 @@ def save(tmp_path):
 def relabel(source, suffix, answer="yes", **layout):
     sheet = open_sheet(source, Layout(**layout))
     labels = [
-        LabelledRow(row=row, error=asked["error"])
+        RowLabel(row=row, error=asked["error"])
         if "error" in asked
-        else LabelledRow(row=row, answer=answer, confidence=0.75, abstain=False)
+        else RowLabel(row=row, answer=answer, confidence=0.75, abstain=False)
         for row, (_, asked) in enumerate(sheet, start=1)
     ]
     write_table(out := source.with_name(f"out{suffix}"), labelled_table(sheet, labels))

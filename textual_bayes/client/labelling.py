@@ -16,7 +16,7 @@ from textual_bayes.files.examples import PYTHON, Source
 from textual_bayes.files.outputs import check_format, labelled_table, write_table
 from textual_bayes.files.sheets import Sheet, open_sheet
 from textual_bayes.schemas.jobs import Job
-from textual_bayes.schemas.labellings import LabelledRow, Labelling
+from textual_bayes.schemas.labellings import Labelling, RowLabel
 from textual_bayes.schemas.runs import Estimate, Page, Progress
 
 PAGE_ROWS, PAGE_CHARACTERS = 2000, 500_000
@@ -82,9 +82,9 @@ class LabellingMethods:
         filters = {} if job is None else {"job": job if isinstance(job, str) else job.id}
         return self._api.pages(Page[Labelling], "/labellings", False, **filters)
 
-    def labels(self, labelling: str | Labelling) -> Iterator[LabelledRow]:
+    def labels(self, labelling: str | Labelling) -> Iterator[RowLabel]:
         """Yields the rows that have been labelled so far, in order. Once it has succeeded, that is all."""
-        return self._api.pages(Page[LabelledRow], f"{path_of(labelling, Labelling)}/rows", patient=True)
+        return self._api.pages(Page[RowLabel], f"{path_of(labelling, Labelling)}/rows", patient=True)
 
     def save_labels(
         self,

@@ -40,8 +40,8 @@ class RowsRequest(StrictModel):
     rows: Annotated[list[RowSpec], Field(min_length=1, max_length=PAGE_ROWS, fail_fast=True)]
 
 
-class LabelledRow(ResponseModel):
-    """A labelled row holds a prediction's main fields, or else an `error`."""
+class RowLabel(ResponseModel):
+    """A row's label holds its prediction's main fields, or else an `error`."""
 
     row: int
     answer: str | None = None

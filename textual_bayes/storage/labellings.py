@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from textual_bayes.errors import Conflict, InvalidInput
-from textual_bayes.schemas.labellings import LabelCounts, LabelledRow, Labelling
+from textual_bayes.schemas.labellings import LabelCounts, Labelling, RowLabel
 from textual_bayes.schemas.runs import Page
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.leases import note_progress
@@ -87,7 +87,7 @@ class LabellingStore(RunStore[Labelling]):
         return InputRow(*row) if row else None
 
     def save(
-        self, unit: Unit, labels: Sequence[LabelledRow], strikes: Collection[int], warnings: Sequence[str]
+        self, unit: Unit, labels: Sequence[RowLabel], strikes: Collection[int], warnings: Sequence[str]
     ) -> None:
         """Stores some rows' labels, a strike against other rows, and any new warnings.
 
@@ -120,7 +120,7 @@ class LabellingStore(RunStore[Labelling]):
                 distinct = list(dict.fromkeys([*earlier, *warnings]))[:MOST_WARNINGS]
                 connection.execute(update(jobs).where(own).values(warnings=distinct))
 
-    def labels(self, id: str, limit: int, cursor: int = 0) -> Page[LabelledRow]:
+    def labels(self, id: str, limit: int, cursor: int = 0) -> Page[RowLabel]:
         """Returns the rows after `cursor` that have been labelled so far, in order."""
         query = select(inputs.c.label).where(
             inputs.c.job_id == id, inputs.c.row > cursor, inputs.c.outcome.is_not(None)
@@ -128,7 +128,7 @@ class LabellingStore(RunStore[Labelling]):
         with self._database.reading() as connection:
             found = connection.scalars(query.order_by(inputs.c.row).limit(limit + 1)).all()
         after = str(found[limit - 1]["row"]) if len(found) > limit else None
-        return Page[LabelledRow](items=list(found[:limit]), next=after)
+        return Page[RowLabel](items=list(found[:limit]), next=after)
 
     def keep_upload(self, id: str, upload: Upload) -> None:
         statement = self._database.upsert(uploads).values(job_id=id, **upload._asdict())
@@ -173,7 +173,7 @@ def _received(connection: Connection, id: str) -> int:
     return connection.scalar(select(func.max(inputs.c.row)).where(inputs.c.job_id == id)) or 0
 
 
-def _outcome(label: LabelledRow) -> str:
+def _outcome(label: RowLabel) -> str:
     return "error" if label.error else "abstain" if label.abstain else label.answered_by or "answer"
 
 

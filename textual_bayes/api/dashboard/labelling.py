@@ -33,7 +33,7 @@ from textual_bayes.files.outputs import (
 from textual_bayes.files.sheets import Sheet, Size, open_sheet
 from textual_bayes.jobs.labelling.submit import checked_row, draft_labelling, open_labelling
 from textual_bayes.models.budgets import Payer
-from textual_bayes.schemas.labellings import LabelledRow, Labelling, LabellingRequest, RowSpec
+from textual_bayes.schemas.labellings import Labelling, LabellingRequest, RowLabel, RowSpec
 from textual_bayes.storage.labellings import InputRow, LabellingStore, Upload
 
 router = page_router()
@@ -178,7 +178,7 @@ def _form_page(
     )
 
 
-def _labels(store: LabellingStore, id: str) -> Iterator[LabelledRow]:
+def _labels(store: LabellingStore, id: str) -> Iterator[RowLabel]:
     cursor: str | None = "0"
     while cursor is not None:
         found = store.labels(id, PAGE_ROWS, int(cursor))

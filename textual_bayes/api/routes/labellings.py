@@ -8,7 +8,7 @@ from textual_bayes.api.dependencies import CurrentBackend, CurrentPayer, IdCurso
 from textual_bayes.api.routes.runs import add_control_routes, announce
 from textual_bayes.jobs.labelling.submit import checked_rows, draft_labelling, open_labelling
 from textual_bayes.schemas.examples import Text
-from textual_bayes.schemas.labellings import MOST_ROWS, LabelledRow, Labelling, LabellingRequest, RowsRequest
+from textual_bayes.schemas.labellings import MOST_ROWS, Labelling, LabellingRequest, RowLabel, RowsRequest
 from textual_bayes.schemas.runs import Estimate, Page
 
 router = APIRouter(tags=["labellings"])
@@ -58,7 +58,7 @@ def list_labelled_rows(
     backend: CurrentBackend,
     limit: Limit = 100,
     cursor: Annotated[int, Query(ge=0, le=MOST_ROWS)] = 0,
-) -> Page[LabelledRow]:
+) -> Page[RowLabel]:
     """List the rows that have been labelled so far, in order."""
     store = backend.storage.labellings
     return store.labels(store.get(id).id, limit, cursor)

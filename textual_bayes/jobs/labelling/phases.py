@@ -18,7 +18,7 @@ from textual_bayes.models.faults import Busy, blames_input
 from textual_bayes.models.metering import Meter
 from textual_bayes.models.registry import JOB_CALLS
 from textual_bayes.schemas.config import LOCAL
-from textual_bayes.schemas.labellings import LabelledRow
+from textual_bayes.schemas.labellings import RowLabel
 from textual_bayes.serving.connections import Models
 from textual_bayes.serving.predictor import Predictor
 from textual_bayes.serving.service import stored_ensemble
@@ -85,7 +85,7 @@ class Labeller:
         lease = self.slice_.lease
         self.rows = range(lease.unit.part + 1, lease.unit.part + lease.size + 1)
         self._store = self.slice_.storage.labellings
-        self._labels: list[LabelledRow] = []
+        self._labels: list[RowLabel] = []
         self._strikes: list[int] = []
         self._warnings: list[str] = []
         self._used: list[Meter] = []
@@ -122,7 +122,7 @@ class Labeller:
         async with aclosing(self._pending()) as rows:
             async for row in rows:
                 if row.fault:
-                    self._labels.append(LabelledRow(row=row.row, error=row.fault))
+                    self._labels.append(RowLabel(row=row.row, error=row.fault))
                 elif await self._take_lane():
                     self._started += 1
                     self._in_flight += 1
@@ -204,7 +204,7 @@ class Labeller:
         own = self.slice_.meter
         return replace(own, before_wave=None, replies=dict(own.replies or {}))
 
-    async def _predict(self, row: InputRow, meter: Meter) -> LabelledRow:
+    async def _predict(self, row: InputRow, meter: Meter) -> RowLabel:
         start, gates = time.monotonic(), self.slice_.assembly.models.gates
         with ExitStack() as stack:
             for (
@@ -223,8 +223,8 @@ class Labeller:
         calibration = self.predictor.calibration
         if calibration and calibration.calibrated and not prediction.calibrated:
             self._warnings += (f"some rows are not calibrated: {each}" for each in prediction.warnings[:1])
-        kept = {name: getattr(prediction, name, None) for name in LabelledRow.model_fields}
-        return LabelledRow.model_construct(**kept | {"row": row.row})
+        kept = {name: getattr(prediction, name, None) for name in RowLabel.model_fields}
+        return RowLabel.model_construct(**kept | {"row": row.row})
 
     def _note(self, row: InputRow, error: Exception, meter: Meter) -> None:
         """Decides what a row's exception means: an error in its place, another try, or the slice's end."""
@@ -280,8 +280,8 @@ def label(slice_: Slice) -> bool:
     return is_finished and slice_.finish(partial(count_unit, id=job.id, rows=labeller.rows))
 
 
-def _failed(row: InputRow, error: Exception) -> LabelledRow:
-    return LabelledRow(row=row.row, error=storable(str(error).removeprefix("input: ")))
+def _failed(row: InputRow, error: Exception) -> RowLabel:
+    return RowLabel(row=row.row, error=storable(str(error).removeprefix("input: ")))
 
 
 def _absorb(total: Meter, part: Meter) -> None:
