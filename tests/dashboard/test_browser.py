@@ -72,7 +72,9 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     page.goto("/")
     press("link", "New job")
     page.get_by_label("File of examples").set_input_files(tmp_path / "reviews.xlsx")
-    expect(page.get_by_role("alert")).to_contain_text("choose the “Input column” from among 'Review', 'Label'")
+    expect(page.get_by_role("alert")).to_contain_text(
+        "choose the “Input column” from among 'Review', 'Label'"
+    )
     type_in("Input column", "R")
     expect(page.locator("#result")).to_contain_text("8 of 200 examples")
     type_in("What a good prompt says", "Alternate a and b.")

@@ -18,6 +18,9 @@ from tests.support.service import scripted_service
 from textual_bayes.api.dashboard.mistakes import Mistakes
 from textual_bayes.api.dashboard.snippets import snippets
 from textual_bayes.calibration.decider import Bound, Performance
+from textual_bayes.cli.output import print_job
+from textual_bayes.common.text import percent
+from textual_bayes.display.formatting import dollars
 from textual_bayes.display.verdict import verdict
 from textual_bayes.schemas.review import LabelledRow
 
@@ -180,10 +183,33 @@ def test_a_useless_job_says_so_and_its_advice_can_be_followed(service):
     post(service, f"{here}/recalibrate", max_error="40", start="1")
     service.client.wait(next(service.client.calibrations(job.id)))
     assert "at most 40% of those answers are wrong" in text_of(service.http.get(here))
+    assert "nothing new was started" in text_of(
+        post(service, f"{here}/recalibrate", max_error="40", start="1")
+    )
     assert "abstains on everything" not in text_of(service.http.get("/ui/operations"))
 
     again = fields_of(service.http.get("/ui/new", params={"like": job.id, "beta": "0.25"}))
     assert again.items() >= {"name": "words", "beta": "0.25", "max_error": "40%", "choices": "yes,no"}.items()
+
+
+def test_a_cascade_shows_each_models_share_and_cost(service, capsys):
+    class Probed(EasyAndHard):
+        def _answer(self, request):
+            return super()._answer(request) if re.search(r"q\d", request.messages[1].content) else "yes"
+
+    service.backend.models.scripted_chat = Probed()
+    body = calibrated_job(rows=50, max_error=0.3) | {"voting": {"samples": 3}}
+    job = service.run(body | {"models": body["models"] | {"fallback": "openai/critic"}})
+    first, second = job.calibration.cascade.tiers
+    total = dollars(first.thousand_predictions.usd + second.thousand_predictions.usd)
+
+    print_job(job, [])
+    page = text_of(service.http.get(f"/ui/jobs/{job.id}"))
+    for shown in (page, capsys.readouterr().out, re.sub("<[^>]*>", " ", job._repr_html_())):
+        shown = " ".join(shown.split())
+        assert f"A thousand answers cost about {total}" in shown
+        assert f"openai/critic, the fallback {percent(second.asked)} {percent(second.answered)}" in shown
+    assert "your limit" in service.http.get(f"/ui/jobs/{job.id}/calibration/risk.svg").text
 
 
 def test_pages_say_who_holds_a_name(service):

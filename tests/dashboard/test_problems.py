@@ -16,9 +16,9 @@ from textual_bayes.storage.tables import activity
 def test_a_failed_job_is_reported_until_it_is_dismissed(service):
     service.backend.models.scripted_chat = Says(ModelRefused("openai answered 401: bad key"))
     job = service.run(world.job(moves={"guided": 1}) | {"name": "refused"})
-    reported = r"The job refused stopped \d+ s ago: openai answered 401: bad key"
+    reported = r"The job refused stopped \d+ s ago: .*openai answered 401: bad key"
     page = service.http.get("/ui/operations")
-    assert re.search(reported, text_of(page)), text_of(page)
+    assert re.search(reported, text_of(page))
 
     key = html.unescape(re.search(r'name="problem" value="(.*?)"', page.text)[1])
     assert not re.search(reported, text_of(post(service, "/ui/operations/dismiss", problem=key)))

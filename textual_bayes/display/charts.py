@@ -84,7 +84,7 @@ def draw_traces(chains: Mapping[int, Trace], label: str, warmup: int, dark: bool
 
 def draw_curve(calibration: Calibration, attempts: Sequence[Attempt], dark: bool) -> bytes:
     """Draws a reliability diagram of the score, with the curve that turns it into a confidence."""
-    scores, correct = _graded(attempts)
+    scores, correct = _graded([each for each in attempts if each.answered_by == "answer"])
     label = "The decider's score" if calibration.committee else "Agreement"
 
     def draw(figure: Figure) -> None:
@@ -108,7 +108,7 @@ def draw_curve(calibration: Calibration, attempts: Sequence[Attempt], dark: bool
 def draw_risk(calibration: Calibration, attempts: Sequence[Attempt], dark: bool) -> bytes:
     """Draws the error against the share of calibration rows answered, with the error bound."""
     # A row that the model calls unanswerable is never answered, so the curve may end short of 1.
-    scores, correct = _graded([each for each in attempts if not each.withheld])
+    scores, correct = _graded([each for each in attempts if not each.withheld], partial(_rank, calibration))
     reach = len(correct) / max(1, len(_graded(attempts)[1]))
 
     def draw(figure: Figure) -> None:
@@ -227,11 +227,20 @@ def _removal(methods: Mapping[Method, Sequence[FactualityPoint]], axes: Axes) ->
     axes.set(title="What it costs", xlabel="Factuality", ylabel="Share of claims removed", ylim=(0, 1.02))
 
 
-def _graded(attempts: Sequence[Attempt]) -> tuple[metrics.Floats, metrics.Floats]:
+def _rank(calibration: Calibration, attempt: Attempt) -> float:
+    """Returns a row's place in the order of answering, in which the rows that are served come first."""
+    # The scores of a cascade's two models can be compared only as confidences.
+    curve = calibration.curve_of(attempt.answered_by) if calibration.cascade else None
+    is_served = not calibration.abstains(attempt.evidence(calibration.rule))
+    return 2 * is_served + (curve(attempt.score) if curve else attempt.score)
+
+
+def _graded(
+    attempts: Sequence[Attempt], score: Callable[[Attempt], float] = lambda each: each.score
+) -> tuple[metrics.Floats, metrics.Floats]:
     """Returns the score and the correctness of each attempt that has a graded answer."""
     graded = [each for each in attempts if each.correct is not None and each.answer is not None]
-    scores = np.array([each.score for each in graded])
-    return scores, np.array([each.correct for each in graded], dtype=float)
+    return np.array(list(map(score, graded))), np.array([each.correct for each in graded], dtype=float)
 
 
 def _render(

@@ -42,7 +42,7 @@ def too_few(rows: int) -> str | None:
 def doubts(report: Report) -> list[str]:
     """Returns the warnings that the report's own figures call for."""
     rows = max((each.rows for each in report.methods.values()), default=FEWEST_ROWS)
-    return list(filter(None, [too_few(rows)]))
+    return [doubt] if (doubt := too_few(rows)) else []
 
 
 def verdict(report: Report) -> Iterator[str]:

@@ -21,10 +21,12 @@ from textual_bayes.models.budgets import Payer
 from textual_bayes.schemas.calibrations import RecalibrateRequest
 from textual_bayes.schemas.jobs import ExtendRequest
 from textual_bayes.schemas.runs import ResumeRequest
-from textual_bayes.storage.records import StoredJob
+from textual_bayes.storage.records import Draft, StoredJob
 from textual_bayes.storage.runs import RunStore, V
 
 router = page_router()
+
+CALIBRATIONS_SEARCHED = 20
 
 
 def to_job(job_id: str, section: str = "") -> Response:
@@ -101,11 +103,18 @@ def recalibrate(
             RecalibrateRequest, blank | promises(form, stored.config.is_long) | {"budget": form.budget}
         )
         draft = draft_recalibration(stored, asked, storage, backend.models, payer)
-        key = idempotency_key(form, asked, stored.id)
+        key = idempotency_key(form, asked, stored.id, _last_other_bound(draft, backend))
         preview.draft = replace(draft, idempotency_key=key, request_digest=key and digest(asked))
     if preview.draft and "start" in form.values:
         return start(preview.draft, storage.calibrations.create, backend, f"/ui/jobs/{stored.id}")
     return _form_page(request, "recalibrate.html", stored, form, preview, backend)
+
+
+def _last_other_bound(draft: Draft, backend: Backend) -> str | None:
+    """Returns the latest calibration for another bound. Going back to a bound after that is no repeat."""
+    store = backend.storage.calibrations
+    ids = (run.id for run in store.page(CALIBRATIONS_SEARCHED, owner=draft.owner).items)
+    return next((id for id in ids if store.get(id).config.calibration != draft.config.calibration), None)
 
 
 def _form_page(

@@ -1,5 +1,6 @@
 """Page rendering, cookies, and the route class that shows a failure as a page."""
 
+import re
 import secrets
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -40,7 +41,7 @@ def _query(**parameters: object) -> str:
 
 def _sentence(message: str) -> str:
     """Returns a warning, which the API words as a clause, as a sentence in the forms' words."""
-    text = in_form_words(message)
+    text = re.sub(r"`(\w+)`", r"“\1”", in_form_words(message))
     opening = text[:1].upper() if text.partition(" ")[0].rstrip(",").isalpha() else text[:1]
     return opening + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
 

@@ -72,6 +72,7 @@ def _page(request: Request, backend: Backend, values: Mapping[str, Any], preview
         values=values,
         preview=preview,
         holders=holders,
+        like=request.query_params.get("like"),
         providers=list(backend.settings.providers),
         priced=list(backend.settings.prices),
     )
