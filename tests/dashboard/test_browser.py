@@ -99,7 +99,7 @@ def test_from_a_spreadsheet_to_an_answer_by_keyboard(page, service, tmp_path):
     expect(result.get_by_role("row").nth(1)).to_have_text("q100 yes", use_inner_text=True)
     assert list(service.client.jobs()) == []
     check_looks(page, "preview")
-    type_in("Chains", "4")
+    type_in(re.compile(r"^\s*Chains"), "4")
     expect(result).to_contain_text("The form has changed")
     expect(result).not_to_contain_text("hosted calls")
 
