@@ -9,14 +9,20 @@ from pathlib import Path
 
 import pandas
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from tests.support import shopper
 from tests.support.servers import completion, fake_server
 from tests.support.service import scripted_service
+from textual_bayes import Client
 from textual_bayes.cli import app
 from textual_bayes.cli.connection import announcing
 from textual_bayes.models.chat import Message
+from textual_bayes.schemas.config import CalibrationOptions, ModelRoles, SamplerOptions
+from textual_bayes.schemas.jobs import JobSpec
+from textual_bayes.schemas.predictions import Prediction
+from textual_bayes.settings import Provider, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,6 +54,9 @@ def user(tmp_path_factory):
     sizes = {"reviews.csv": 80, "more-reviews.csv": 22, "test.csv": 2, "questions.csv": 1, "people.csv": 1}
     for place, (name, size) in enumerate((sizes | {"more-people.csv": 10}).items()):
         pandas.DataFrame(shopper.reviews(size, 1000 * place)).to_csv(folder / name)
+    for name in ("new-reviews.csv", "some-reviews.csv"):
+        unlabelled = pandas.DataFrame(shopper.reviews(3, 8000)).drop(columns="Label")
+        unlabelled.to_csv(folder / name, index_label="Id")
     pandas.DataFrame(shopper.reviews(80)).to_excel(folder / "reviews.xlsx")
     for place, name in enumerate(("train.jsonl", "test.jsonl")):
         (folder / name).write_text(json.dumps(shopper.reviews(1, place)[0]))
@@ -87,6 +96,9 @@ def do_what_the_text_says(command, client):
         for row, prediction in zip(rows, client.predict_batch("reviews", rows), strict=True):
             client.feedback(prediction.id, row["Label"])
         command = command.replace("pred_0663...", prediction.id)
+    if command.startswith("textual-bayes refit") and "--feedback" in command:
+        for prediction in client.audit("reviews", size=3):
+            client.feedback(prediction.id, shopper.mood(prediction.input))
     if "claims calibrate" in command:
         pandas.read_csv("claims.csv").assign(correct="yes").to_csv("claims.csv", index=False)
     name = "bios" if "claims" in command else "reviews"
@@ -136,3 +148,53 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def code_in(*names):
+    """Returns the spans of inline code in some pages."""
+    text = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in names)
+    return set(re.findall(r"`([^`\n]+)`", text))
+
+
+def commands(group, path=""):
+    for name, command in getattr(group, "commands", {}).items():
+        yield f"{path}{name}", command
+        yield from commands(command, f"{path}{name} ")
+
+
+@pytest.mark.slow
+def test_the_manual_lists_exactly_the_real_routes(user):
+    def shape(route):
+        return re.sub(r"\{\w+\}", "{}", route)
+
+    paths = user.http.get("/openapi.json").json()["paths"]
+    real = {shape(f"{method.upper()} {path}") for path, methods in paths.items() for method in methods}
+    listed = {shape(each) for each in code_in("api.md", "labelling.md") if re.match("[A-Z]+ /", each)}
+    of_surrogate = {"POST /v1/sample", "POST /v1/score", "GET /v1/info"}
+    assert listed - of_surrogate - {"GET /"} == real
+
+
+def test_the_manual_lists_every_command_and_no_flag_that_is_gone():
+    real = dict(commands(get_command(app)))
+    listed = {re.match("[a-z ]*", each)[0].strip() for each in code_in("commands.md")}
+    assert {name for name, command in real.items() if not hasattr(command, "commands")} <= listed
+
+    flags = {flag for each in real.values() for one in each.params for flag in one.opts + one.secondary_opts}
+    # The pages left out name the flags of Docker and vLLM too.
+    spans = code_in(*{page.name for page in PAGES[1:]} - {"operations.md", "upgrading.md"})
+    assert {each.split()[0] for each in spans if each.startswith("--")} <= flags
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("settings.md", {name.upper() for name in Settings.model_fields} - {"KEYS", "PROVIDERS", "PRICES"}),
+        ("providers.md", Provider.model_fields),
+        ("api.md", JobSpec.model_json_schema()["properties"]),
+        *(("api.md", each.model_fields) for each in (ModelRoles, SamplerOptions, CalibrationOptions)),
+        ("api.md", Prediction.model_fields),
+        ("clients.md", {name for name in dir(Client) if not name.startswith("_")} - {"close"}),
+    ],
+)
+def test_the_manual_names_every_setting_field_and_method(page, names):
+    assert set(names) <= {part for each in code_in(page) for part in each.split(".")}
