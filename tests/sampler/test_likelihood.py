@@ -46,10 +46,11 @@ async def test_direct_is_normalised_over_the_choices():
 
 
 async def test_with_an_epsilon_no_row_can_outweigh_the_others():
-    likelihood = Direct(Task("choice", ("x", "y", "z")), Table(x=0.1, y=0.3, z=0), epsilon=0.1)
+    likelihood = Direct(Task("choice", tuple("wxyz")), Table(w=0, x=0.01, y=0.09, z=0), epsilon=0.1)
 
     scores = await likelihood(Key(), PARAMETER, [example("x"), example("x", "y"), example("z")])
 
+    # Four choices are two bits, so odds of one to nine count as one to three.
     assert scores == pytest.approx([math.log(0.3), math.log(0.9), math.log(0.1)])
 
 

@@ -50,7 +50,7 @@ class Direct:
     most_choices: int | None = None
     """If there are more choices than this, a row's targets are set against the same few others each time."""
     epsilon: float | None = None
-    """If given, the probability is taken as a grade, as by `Graded`, and a text's is taken per token.
+    """If given, the probability is a grade, as by `Graded`, per token of a text or bit of a choice.
 
     No one row can then outweigh the others, which would freeze a chain on the prompt that happens to suit it.
     """
@@ -91,16 +91,18 @@ class Direct:
         else:
             results = await _score_texts(self.surrogate, self.task, examples, openings, bool(self.epsilon))
         return [
-            self._total([logprobs[target] for target in example.targets])
+            self._total(logprobs, example.targets)
             for logprobs, example in zip(require(map(naming_row, results, examples)), examples, strict=True)
         ]
 
-    def _total(self, logprobs: Sequence[float]) -> float:
-        """Returns a row's log-likelihood, given the log-probability of each of its accepted targets."""
-        total = clamp_logprob(float(np.logaddexp.reduce(logprobs)))
-        if not self.epsilon:
-            return total
-        return _noisy_label(math.exp(total if self.task.choices else max(logprobs)), self.epsilon)
+    def _total(self, logprobs: dict[str, float], targets: Sequence[str]) -> float:
+        """Returns a row's log-likelihood, given the log-probability of each choice or accepted target."""
+        if self.epsilon and not self.task.choices:
+            return _noisy_label(math.exp(max(logprobs.values())), self.epsilon)
+        if self.epsilon and self.normalise:
+            logprobs = _per_bit(logprobs)
+        total = clamp_logprob(float(np.logaddexp.reduce([logprobs[target] for target in targets])))
+        return _noisy_label(math.exp(total), self.epsilon) if self.epsilon else total
 
     def _shortlist(self, example: Example) -> tuple[str, ...]:
         if self.most_choices is None or len(self.task.choices) <= self.most_choices:
@@ -145,6 +147,12 @@ class Graded:
                 for reply, row in zip(replies, examples, strict=True)
             ]
         return [_noisy_label(each, self.epsilon) for each in grades]
+
+
+def _per_bit(logprobs: dict[str, float]) -> dict[str, float]:
+    """Tempers the choices' probabilities by the bits in an answer, which leaves two choices as they are."""
+    scaled = np.array(list(logprobs.values())) / math.log2(max(2, len(logprobs)))
+    return dict(zip(logprobs, (scaled - np.logaddexp.reduce(scaled)).tolist(), strict=True))
 
 
 def _noisy_label(grade: float, epsilon: float) -> float:
