@@ -218,7 +218,10 @@ class Study:
             int(MOST_SHOWN_BYTES / row),
             demonstrations_that_fit(self.assembly, self.plan, self.examples),
         )
-        counts = sorted({min(count, most) for count in COUNTS} - {0})
+        # A model shuns the labels that it is not shown, so each gets a place if the most would allow that.
+        labels = len({example.targets[:1] for example in shown}) if task.choices else 0
+        fewest = labels if labels <= COUNTS[-1] else 0
+        counts = sorted({min(max(count, fewest), most) for count in COUNTS} - {0})
         growths = {count: 1 + count * row / base for count in counts}
         prior = DemonstrationPrior({example.row: example for example in shown})
         tried = {
