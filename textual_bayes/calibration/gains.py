@@ -42,7 +42,8 @@ FEWEST_MISSED = 3
 
 def check(learning: Learning, task: Task, rule: Rule) -> tuple[Calibration, list[Attempt]]:
     """Returns the decider's calibration, which promises nothing yet, and the attempts that it rests on."""
-    probabilities, answers, calls = _cross_validate(learning)
+    probabilities, answers = _cross_validate(learning)
+    _, _, calls = learning.committee.consult(learning.panel.ballots)  # The folds' committees are not served.
     by_row = (np.split(each, len(learning.rows)) for each in (probabilities, answers))
     attempts = [
         _attempt(task, example, heard, own, places)
@@ -77,14 +78,14 @@ def check(learning: Learning, task: Task, rule: Rule) -> tuple[Calibration, list
     return with_fields(calibrate(attempts, rule, like=like), attempts), attempts
 
 
-def _cross_validate(learning: Learning) -> tuple[Floats, NDArray[np.int64], NDArray[np.int64]]:
+def _cross_validate(learning: Learning) -> tuple[Floats, NDArray[np.int64]]:
     panel, everyone = learning.panel, range(len(learning.panel.ballots.votes))
     folds = np.arange(len(panel.right)) // panel.fields % FOLDS
-    probabilities, (answers, calls) = np.zeros(panel.right.shape), np.zeros((2, len(folds)), dtype=int)
+    probabilities, answers = np.zeros(panel.right.shape), np.zeros(len(folds), dtype=int)
     for fold in range(FOLDS):
         committee, own = panel.on(folds != fold).choose(learning.goal)[0], folds == fold
-        probabilities[own], answers[own], calls[own] = committee.consult(panel.ballots.of(everyone, own))
-    return probabilities, answers, calls
+        probabilities[own], answers[own], _ = committee.consult(panel.ballots.of(everyone, own))
+    return probabilities, answers
 
 
 def _classifier_alone(panel: Panel) -> Fitted:
