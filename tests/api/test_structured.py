@@ -142,7 +142,9 @@ def test_a_pydantic_job_is_scored_corrected_evaluated_and_exported(service):
     assert client.predict(imported, "Invoice 1005.", seed=3).fields == prediction.fields
     assert json.loads(chat.requests[-1].schema)["required"] == [*SCHEMA["properties"]]
     assert "Nobody" in scored._repr_html_()
-    assert "By field: served" in service.http.get(f"/ui/jobs/{job.id}").text
+    evaluation = next(client.evaluations(job))
+    assert "By field: served" in service.http.get(f"/ui/evaluations/{evaluation.id}").text
+    assert "Rows that it gets wrong" in service.http.get(f"/ui/jobs/{job.id}").text
 
 
 @pytest.mark.parametrize(

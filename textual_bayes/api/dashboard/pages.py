@@ -62,7 +62,6 @@ _templates.globals |= {
     "verdict_on": verdict,
     "version": __version__,
     "query": _query,
-    "nonce": secrets.token_urlsafe,
 }
 _templates.filters |= {
     "number": "{:,.0f}".format,
