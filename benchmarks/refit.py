@@ -27,7 +27,7 @@ JOB = {
     "name": "trec",
     "prompt": tasks.TREC.job["initial_prompt"],
     "choices": tasks.TREC.job["choices"],
-    # One prompt and one call an answer keep the whole run near 90,000 tokens.
+    # One prompt and one call an answer keep the whole run under 60,000 tokens.
     "demonstrations": 8,
     "voting": {"samples": 1},
     "calibration": {"max_error": 0.2},

@@ -250,6 +250,7 @@ def test_a_refit_that_runs_out_of_budget_resumes_to_the_same_job(service, desks)
     live, more = start(service, desks, BOUNDED), tickets(20, 500)
     stopped = service.client.wait(service.client.refit(live, more, budget={"max_calls": 1}, promote=False))
     assert stopped.status == "budget_exhausted"
+    assert any("must be a random sample" in each for each in stopped.estimate.warnings)
 
     resumed = service.client.wait(service.client.resume(stopped, budget={}))
 

@@ -36,6 +36,10 @@ IMPORTED = (
     "was imported without its labelled rows, which a refit starts from. Refit it on the server that made it, "
     "or fit a new job on those rows. Here, it can only be recalibrated on new rows or on feedback"
 )
+_RANDOM_ONLY = (
+    "some new examples may certify the bound, so they must be a random sample of your inputs. "
+    "Give rows that you picked, such as abstentions, as feedback"
+)
 
 
 def draft_refit(
@@ -81,6 +85,8 @@ def draft_refit(
         request_digest=idempotency_key and f"{parent.id} {digest(request)}",
     )
     draft = _without_sampling(draft, change, rows, storage) if keeps else draft
+    if request.examples and rows.certifying and config.calibration.promises and draft.estimate:
+        draft.estimate.warnings.append(_RANDOM_ONLY)
     return _with_comparison(draft, _live_job(parent, config, storage), storage, models)
 
 
