@@ -142,7 +142,7 @@ class Site:
 
     def wait_for(self, rows):
         while not any(run.progress.done >= rows or not run.is_active for run in self._client.labellings()):
-            time.sleep(0.5)
+            time.sleep(1)
 
     def finish(self, command, rows):
         """Waits for the command, checks its file, and returns its peak memory."""

@@ -103,14 +103,9 @@ class LabellingStore(RunStore[Labelling]):
             }
             for each in labels
         ]
-        fresh = select(func.count()).where(
-            inputs.c.job_id == id, inputs.c.row.in_([each.row for each in labels]), inputs.c.outcome.is_(None)
-        )
         with self._database.writing() as connection:
             lock_job(connection, id)
-            note_progress(connection, unit, connection.scalar(fresh) or 0)
-            if values:
-                connection.execute(_SAVE_LABEL, values)
+            note_progress(connection, unit, connection.execute(_SAVE_LABEL, values).rowcount if values else 0)
             if strikes:
                 struck = update(inputs).where(inputs.c.job_id == id, inputs.c.row.in_(strikes))
                 connection.execute(struck.values(strikes=inputs.c.strikes + 1))

@@ -49,6 +49,13 @@ _FENCED_UPDATE = update(work).where(
 )
 _PROGRESS = _FENCED_UPDATE.values(progressed_at=now())
 _STEP = _PROGRESS.values(accepted=work.c.accepted + bindparam("gained"))
+_OF_RUN = update(work).where(work.c.job_id == bindparam("own_job"), ~work.c.done)
+_MOVE_ON = _OF_RUN.where(work.c.stage == bindparam("own_stage"), work.c.part == bindparam("own_part")).values(
+    position=work.c.position + bindparam("steps"), progressed_at=now(), crashes=0
+)
+_END_OUTAGE = _OF_RUN.where(work.c.fault.is_not(None), work.c.crashes == 0).values(
+    fault=None, fault_since=None
+)
 
 
 class LeaseLost(TextualBayesError):
@@ -218,10 +225,9 @@ class WorkQueue:
 
 def note_progress(connection: Connection, unit: Unit, steps: int) -> None:
     """Moves a unit on. The run's other units share its models, so their outage is over too."""
-    moved = {"position": work.c.position + steps, "progressed_at": now(), "crashes": 0}
-    connection.execute(update(work).where(_is(unit), ~work.c.done).values(moved))
-    faulted = update(work).where(work.c.job_id == unit.job_id, work.c.fault.is_not(None), work.c.crashes == 0)
-    connection.execute(faulted.values(fault=None, fault_since=None))
+    moved = {"own_job": unit.job_id, "own_stage": unit.stage, "own_part": unit.part, "steps": steps}
+    connection.execute(_MOVE_ON, moved)
+    connection.execute(_END_OUTAGE, {"own_job": unit.job_id})
 
 
 def _claim_in(connection: Connection, job_id: str, seconds: float) -> Lease | None:

@@ -109,13 +109,16 @@ class Labeller:
         return is_all_started
 
     def save(self) -> None:
-        """Stores the rows that have ended, with what they used. It blocks."""
-        labels, strikes = _taken(self._labels), _taken(self._strikes)
+        """Stores the rows that have ended, and what they used. It blocks."""
         for meter in _taken(self._used):
             _absorb(self.slice_.meter, meter)
+        self._save_labels()
+        self.slice_.record_usage()
+
+    def _save_labels(self) -> None:
+        labels, strikes = _taken(self._labels), _taken(self._strikes)
         if labels or strikes:
             self._store.save(self.slice_.lease.unit, labels, strikes, _taken(self._warnings))
-        self.slice_.record_usage()
 
     async def _feed(self, start: Callable[[InputRow], object]) -> bool:
         """Starts each pending row as a lane comes free, and says whether it got through all of them."""
@@ -169,10 +172,12 @@ class Labeller:
 
     async def _tend(self) -> None:
         """Stores the labels if that is due, and finds out whether the run is still wanted."""
-        if len(self._labels) >= SAVE_ROWS or time.monotonic() > self._saved_at + SAVE_SECONDS:
+        if time.monotonic() > self._saved_at + SAVE_SECONDS:
             self._saved_at = time.monotonic()
             await self._query(self.save)
             await self._query(partial(self.slice_.storage.work.check, self.slice_.lease))
+        elif len(self._labels) >= SAVE_ROWS:
+            await self._query(self._save_labels)
 
     async def _query(self, query: Callable[[], T]) -> T | None:
         """Runs a query. Its failure ends the slice, but only after the calls in flight have come back."""
