@@ -121,12 +121,13 @@ class Site:
     def __init__(self, stack, env, provider, folder):
         self._stack, self._env, self._provider, self._folder = stack, env, provider, folder
         self.server = self._start("serve", "--port", 0)
+        until_ready(self.server, "Serving")
         self._client = stack.enter_context(Client(self.server.url))
 
     def start_workers(self, count):
         workers = [self._start("worker") for _ in range(count)]
         for worker in workers:
-            worker.expect("Working on")
+            until_ready(worker, "Working on")
         job = self._client.wait(self._client.fit(**hosted.job(voting={"samples": 1})))
         assert job.status == "succeeded", job.error
         return workers
@@ -179,6 +180,13 @@ def deployed(postgres, redis, concurrency):
         providers = json.dumps({"openai": {"base_url": provider, "concurrency": concurrency}})
         shared = {"database_url": postgres.create_database(), "broker_url": redis.url}
         yield Site(stack, environment(home=folder, providers=providers, **shared), provider, folder)
+
+
+def until_ready(process, words):
+    """Waits for a process to start, however long a busy machine takes over it."""
+    while words not in process.output:
+        assert process.poll() is None, process.output
+        time.sleep(0.5)
 
 
 def question(row):

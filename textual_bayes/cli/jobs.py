@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -40,13 +40,15 @@ def list_jobs(
 
     with connect(url) as connection:
         jobs = list(islice(connection.client.jobs(), limit))
+        live = set() if as_json else _holders_of_names(connection.client, jobs)
     if as_json:
         output.print_json(jobs)
     elif not jobs:
         output.say("No jobs yet. Start one with: textual-bayes fit FILE --prompt-file PROMPT")
     else:
+        names = {job.id: f"{job.name} (live)" if job.id in live else job.name or "-" for job in jobs}
         rows = [
-            (job.id, job.name or "-", job.status, f"{job.progress.done}/{job.progress.total}") for job in jobs
+            (job.id, names[job.id], job.status, f"{job.progress.done}/{job.progress.total}") for job in jobs
         ]
         output.print_table(rows, ("id", "name", "status", "steps"))
 
@@ -181,6 +183,15 @@ def import_(
     else:
         output.say(f"Imported as {job.id}" + (f" ({job.name})" if job.name else ""))
         output.warn(job.warnings)
+
+
+def _holders_of_names(client: Client, jobs: list[Job]) -> set[str]:
+    """Returns the ids of the jobs that now answer for these jobs' names."""
+    holders = set()
+    for name in {job.name for job in jobs if job.name and job.status == "succeeded"}:
+        with suppress(NotFound):
+            holders.add(client.job(name).id)
+    return holders
 
 
 def _act(action: Literal["cancel", "promote"], id: str, url: str | None, as_json: bool) -> None:
