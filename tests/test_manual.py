@@ -40,6 +40,8 @@ WHOLE_BLOCKS_ELSEWHERE = (
     "from textual_bayes import Sampler",
     "import datetime",  # Its job is that of test_structured.py.
 )
+# To save time, the server only checks and estimates these. The tutorial and refit.md each run a whole refit.
+ONLY_ESTIMATED = re.compile(r"refit reviews (--|more-)|--fallback-model")
 
 
 def blocks(page, *languages):
@@ -113,6 +115,7 @@ def run_command(command, service):
     assert program == "textual-bayes", command
     for output in (after for flag, after in pairwise(arguments) if flag in ("--plot", "--output")):
         Path(output).unlink(missing_ok=True)  # Another page may have made it.
+    arguments += ["--estimate"] * bool(ONLY_ESTIMATED.search(command))
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == 0, f"{command}\n{result.output}"
 
@@ -122,6 +125,8 @@ def run_command(command, service):
     "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name
 )
 def test_commands_and_programs_run(page, user):
+    *_, first = user.client.jobs()
+    user.client.promote(first)  # An earlier page may have given the name to a job of its own.
     for language, code in blocks(page, "sh", "python"):
         if code.startswith(WHOLE_BLOCKS_ELSEWHERE):
             continue
