@@ -40,7 +40,9 @@ class PricedRecording:
     prompts = ("zero-shot",)
 
     async def run(self, inputs):
-        return [self._reply(*self.replies[each.question.input][self.model]["zero-shot"]) for each in inputs]
+        # A job probes its fallback with a question of its own, which was not recorded.
+        found = (self.replies.get(each.question.input) for each in inputs)
+        return [self._reply(*own[self.model]["zero-shot"]) if own else Reply(None) for own in found]
 
     def _reply(self, recorded):
         current_meter.get().add(self.role, Usage(1, usd=recorded["cost"]))
@@ -67,6 +69,7 @@ def measure(rows, choices, models, seed, max_error, has_logprobs):
     fitted = scripted.fit(
         systems["answer"],
         [{"input": row["input"], "target": row["target"]} for row in labelled],
+        embedding=False,  # A question's meaning says nothing of which letter is right.
         fallback=systems.get("fallback"),
         models={role: f"recorded/{model}" for role, model in roles.items()},
         choices=choices,
