@@ -111,7 +111,8 @@ def true_choices(evidence: Floats, right: Flags, expected: float = USUAL_NOISE) 
 
     def joint(theta: Floats) -> Floats:
         chances: Floats = softmax(evidence @ theta[1:], axis=1)
-        return chances * np.where(right, 1 - theta[0], theta[0] * replaced)
+        chances *= np.where(right, 1 - theta[0], theta[0] * replaced)
+        return chances
 
     def loss(theta: Floats) -> float:
         noise, drift = theta[0], theta[1:] - means

@@ -202,7 +202,7 @@ class Client(LabellingMethods, ReviewingMethods):
     def evaluations(self, job: str | Job | None = None) -> Iterator[Evaluation]:
         """Yields the evaluations of one job, or of all jobs, newest first."""
         filters = {} if job is None else {"job": job if isinstance(job, str) else job.id}
-        return self._api.pages(Page[Evaluation], "/evaluations", **filters)
+        return self._api.pages(Page[Evaluation], "/evaluations", filters)
 
     def answers(self, evaluation_id: str) -> Iterator[Answer]:
         """Yields the raw answers behind an evaluation's report."""

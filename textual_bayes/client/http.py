@@ -2,7 +2,7 @@
 
 import ipaddress
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, time
@@ -55,7 +55,7 @@ class Api:
         self._http.close()
 
     def pages(
-        self, page_type: type[Page[T]], path: str, patient: bool = False, **filters: str
+        self, page_type: type[Page[T]], path: str, filters: Mapping[str, str] = {}, *, patient: bool = False
     ) -> Iterator[T]:
         params: dict[str, str | int] = {"limit": 1000, **filters}
         while True:

@@ -80,7 +80,7 @@ class LabellingMethods:
     def labellings(self, job: str | Job | None = None) -> Iterator[Labelling]:
         """Yields the labellings of one job, or of all jobs, newest first."""
         filters = {} if job is None else {"job": job if isinstance(job, str) else job.id}
-        return self._api.pages(Page[Labelling], "/labellings", False, **filters)
+        return self._api.pages(Page[Labelling], "/labellings", filters)
 
     def labels(self, labelling: str | Labelling) -> Iterator[RowLabel]:
         """Yields the rows that have been labelled so far, in order. Once it has succeeded, that is all."""

@@ -22,7 +22,7 @@ class ReviewingMethods:
     ) -> Iterator[StoredPrediction]:
         """Yields the job's stored predictions, newest first. Each filter that is given must hold."""
         filters = _given(abstain=abstain, feedback=feedback, correct=correct, audit=audit)
-        return self._api.pages(Page[StoredPrediction], f"{path_of(job)}/predictions", **filters)
+        return self._api.pages(Page[StoredPrediction], f"{path_of(job)}/predictions", filters)
 
     def audit(self, job: str | Job, size: int = 50) -> list[StoredPrediction]:
         """Returns up to `size` stored predictions that were drawn at random, and that wait for feedback.
@@ -36,7 +36,7 @@ class ReviewingMethods:
     ) -> Iterator[LabelledRow]:
         """Yields the job's labelled rows in order, each with the answer of a fit that did not see it."""
         filters = _given(suspect=suspect, correct=correct)
-        return self._api.pages(Page[LabelledRow], f"{path_of(job)}/rows", **filters)
+        return self._api.pages(Page[LabelledRow], f"{path_of(job)}/rows", filters)
 
 
 def _given(**filters: bool | None) -> dict[str, str]:

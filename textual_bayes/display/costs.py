@@ -48,7 +48,7 @@ def thousand_answers(job: Job, rows: Sequence[Usage] = ()) -> Thousand | None:
         if calibration and calibration.committee and (own := job.usage.get("answer")) and own.calls:
             calls = 1000 * calibration.committee.calls
             return Thousand(calls, calls * own.usd / own.calls, "at the mean cost of its calls so far")
-    return guess and Thousand(guess.calls, guess.usd, "by its estimate")
+    return Thousand(guess.calls, guess.usd, "by its estimate") if guess else None
 
 
 def tier_table(calibration: Calibration | None) -> Table:

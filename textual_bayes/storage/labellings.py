@@ -37,7 +37,7 @@ class InputRow(NamedTuple):
 
 class Upload(NamedTuple):
     name: str
-    options: dict[str, str]
+    options: dict[str, Any]
     data: bytes
 
 

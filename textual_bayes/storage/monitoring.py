@@ -251,7 +251,7 @@ def stopped_runs(database: Database, seconds: float, limit: int) -> list[Stopped
         .order_by(ended.desc())
     )
     with database.reading() as connection:
-        return [StoppedRun(*row) for row in connection.execute(query.limit(limit))]
+        return [StoppedRun._make(row) for row in connection.execute(query.limit(limit))]
 
 
 def run_started_with(database: Database, idempotency_key: str | None) -> str | None:
@@ -259,7 +259,8 @@ def run_started_with(database: Database, idempotency_key: str | None) -> str | N
     if idempotency_key is None:
         return None
     with database.reading() as connection:
-        return connection.scalar(select(jobs.c.id).where(jobs.c.idempotency_key == idempotency_key))
+        found: str | None = connection.scalar(select(jobs.c.id).filter_by(idempotency_key=idempotency_key))
+        return found
 
 
 def name_holders(database: Database, wanted: Collection[str | None]) -> dict[str, str]:

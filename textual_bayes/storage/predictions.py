@@ -298,14 +298,14 @@ def _next_lots(connection: Connection, job_id: str, wanted: int) -> list[str]:
     Those that have some are drawn too. Passing over them would leave out the abstentions that were reviewed.
     """
     own = predictions.c
-    undrawn = _of(job_id, own.id, _HAS_FEEDBACK).where(~_DRAWN).order_by(own.lot).limit(MOST_DRAWN)
+    undrawn = _of(job_id, own.id, _HAS_FEEDBACK.label("has_feedback")).where(~_DRAWN)
     drawn = []
-    with connection.execute(undrawn) as rows:
-        for prediction_id, has_feedback in rows:
+    with connection.execute(undrawn.order_by(own.lot).limit(MOST_DRAWN)) as rows:
+        for row in rows:
             if not wanted:
                 break
-            drawn.append(prediction_id)
-            wanted -= not has_feedback
+            drawn.append(row.id)
+            wanted -= not row.has_feedback
     return drawn
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
@@ -47,7 +47,7 @@ def operations(
     faults = backend.service_prober.faults()
     if not (backend.settings.surrogate_url or backend.settings.vllm_url or backend.uses_surrogate):
         del faults["surrogate"]  # Nothing was checked, so "ok" would mislead.
-    shown = {"faults": faults, "window": window, "windows": list(WINDOWS)}
+    shown: dict[str, Any] = {"faults": faults, "window": window, "windows": list(WINDOWS)}
     if faults["database"]:  # Everything else on the page comes from it.
         return page(request, "operations.html", problems=list(problems.unready(faults)), totals=None, **shown)
     backend.report_activity()

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from textual_bayes.common.concurrency import on_calling_thread
 from textual_bayes.common.text import storable
@@ -100,7 +101,7 @@ class Labeller:
     async def run(self) -> bool:
         """Labels rows until the slice is over, and says whether the unit is finished."""
         async with anyio.create_task_group() as tasks:
-            is_all_started = await self._feed(partial(tasks.start_soon, self._label))
+            is_all_started = await self._feed(tasks)
             await self._drain(tasks.cancel_scope)
         if self._failures and not self._stop:
             await self._blame()
@@ -120,7 +121,7 @@ class Labeller:
         if labels or strikes:
             self._store.save(self.slice_.lease.unit, labels, strikes, _taken(self._warnings))
 
-    async def _feed(self, start: Callable[[InputRow], object]) -> bool:
+    async def _feed(self, tasks: TaskGroup) -> bool:
         """Starts each pending row as a lane comes free, and says whether it got through all of them."""
         async with aclosing(self._pending()) as rows:
             async for row in rows:
@@ -130,13 +131,13 @@ class Labeller:
                     self._started += 1
                     self._in_flight += 1
                     self._idle.clear()
-                    start(row)
+                    tasks.start_soon(self._label, row)
                 else:
                     return False
                 await self._tend()
         return True
 
-    async def _pending(self) -> AsyncIterator[InputRow]:
+    async def _pending(self) -> AsyncGenerator[InputRow]:
         rest = self.rows
         while not self._stop:
             read = partial(self._store.inputs, self.slice_.job.id, rest, READ_ROWS, only_pending=True)
@@ -212,9 +213,8 @@ class Labeller:
     async def _predict(self, row: InputRow, meter: Meter) -> RowLabel:
         start, gates = time.monotonic(), self.slice_.assembly.models.gates
         with ExitStack() as stack:
-            for (
-                name
-            ) in self.predictor.providers:  # It heeds the circuit breaker, but takes no caller's place.
+            # It heeds the circuit breaker, but takes no caller's place.
+            for name in self.predictor.providers:
                 stack.enter_context(gates[name].admitting(0))
             stack.enter_context(meter.counting())
             prediction, poll = await self.predictor.predict(row.question, SEED)
@@ -228,8 +228,9 @@ class Labeller:
         calibration = self.predictor.calibration
         if calibration and calibration.calibrated and not prediction.calibrated:
             self._warnings += (f"some rows are not calibrated: {each}" for each in prediction.warnings[:1])
-        kept = {name: getattr(prediction, name, None) for name in RowLabel.model_fields}
-        return RowLabel.model_construct(**kept | {"row": row.row})
+        kept: dict[str, Any] = {name: getattr(prediction, name, None) for name in RowLabel.model_fields}
+        kept["row"] = row.row
+        return RowLabel.model_construct(**kept)
 
     def _note(self, row: InputRow, error: Exception, meter: Meter) -> None:
         """Decides what a row's exception means: an error in its place, another try, or the slice's end."""
