@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tests.support import hosted, world
-from tests.support.servers import content_text, failure
+from tests.support.servers import completion, content_text, failure
 from tests.support.waiting import until
 from textual_bayes.errors import Conflict, InvalidInput
 
@@ -96,11 +96,16 @@ def test_the_same_rows_are_not_paid_for_twice(client, provider):
 
 def test_a_bad_row_gets_an_error_in_its_place(client, provider, tmp_path):
     good = questions(20)
-    texts = [*good[:2], "", "q7001", "nul\x00", "q7002", *good[2:]]
+    texts = [*good[:2], "", "q7001", "nul\x00", "q7002", "q7003", "q7004", "q7005", *good[2:]]
     faults = {
         "q7001": failure(400, "too long", code="context_length_exceeded"),
         "q7002": failure(500, "oops"),
+        "q7003": failure(400, "Bad Request"),
+        "q7004": completion(""),
+        "q7005": completion(""),
     }
+    faults["q7004"].body["choices"][0]["finish_reason"] = "content_filter"
+    faults["q7005"].body["choices"][0]["message"]["refusal"] = "I cannot help"
     provider.respond = lambda call: (
         next((each for text, each in faults.items() if text in asked(call)), None) or hosted.right(call)
     )
@@ -110,11 +115,42 @@ def test_a_bad_row_gets_an_error_in_its_place(client, provider, tmp_path):
 
     rows = list(csv.DictReader((tmp_path / "out.csv").open(encoding="utf-8-sig")))
     assert [row["input"] for row in rows] == texts
-    for row, cause in zip(rows[2:6], ("is empty", "too long", "U+0000", "oops"), strict=True):
+    causes = "is empty", "too long", "U+0000", "oops", "Bad Request", "content_filter", "I cannot help"
+    for row, cause in zip(rows[2:9], causes, strict=True):
         assert cause in row["error"]
         assert (row["answer"], row["abstain"]) == ("", "True")
     assert [row["answer"] for row in rows if not row["error"]] == list(map(world.right_answer, good))
-    assert (run.counts.answered, run.counts.errors) == (20, 4)
+    assert (run.counts.answered, run.counts.errors) == (20, 7)
+
+    provider.respond = hosted.right
+    provider.calls.clear()
+    resumed = client.resume(run)
+    run = client.wait(resumed)
+
+    assert 22 <= resumed.progress.done <= run.progress.done == 27
+    assert (run.counts.answered, run.counts.errors, len(provider.calls)) == (25, 2, 5 * CALLS_A_ROW)
+    with pytest.raises(Conflict, match="nothing to resume"):
+        client.resume(run)
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_a_provider_that_rejects_everything_stops_it_without_blaming_the_rows(client, provider, start):
+    texts, counter = questions(20), itertools.count()
+    provider.respond = lambda call: hosted.right(call) if next(counter) < start else failure(400, "Bad")
+    failed = client.wait(client.label("openai", texts))
+    provider.respond = hosted.right
+    run = client.wait(client.label("openai", texts))
+
+    assert failed.status == "failed"
+    assert "rejects every input" in failed.error
+    assert_all_right(client, run, texts)
+    assert run.counts.answered == 20
+
+
+def test_rejected_rows_get_errors_even_if_no_row_has_been_answered(client, provider):
+    provider.respond = lambda call: failure(400, "Bad") if "q10" in asked(call) else completion("Yes")
+
+    assert client.wait(client.label("openai", questions(10))).counts.errors == 10
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from tests.api.test_fallback import PRICES, TwoProviders, job, raising, rows, us
 from tests.support.service import start_service
 from tests.support.waiting import until
 from textual_bayes.errors import ModelUnavailable
+from textual_bayes.models.faults import Rejected
 from textual_bayes.settings import Settings
 
 
@@ -15,6 +16,8 @@ def test_rows_that_need_the_fallback_wait_for_it(tmp_path):
     options = {"prices": PRICES, "providers": providers, "embedding_model": "none", "retry_seconds": 0.01}
     with start_service(Settings(home=tmp_path, **options), partial(TwoProviders, chat=models)) as service:
         client, fitted = service.client, service.run(job())
+        models["dear"].trouble = raising(Rejected("Bad Request", 400))
+        assert "rejects every input" in client.wait(client.label(fitted, texts)).error
         models["dear"].trouble = raising(ModelUnavailable("the fallback is down"))
         models["dear"].calls.clear()
         run = client.label(fitted, texts)

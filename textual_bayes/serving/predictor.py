@@ -230,7 +230,9 @@ class Predictor(Ensemble):
         asked = await self._consult(_key(seed).fold(question.text), question)
         if not asked.poll.replies:
             failure = asked.poll.failures[0]
-            raise InvalidInput(f"input: {failure}") if blames_input(failure) else failure
+            if blames_input(failure):
+                raise InvalidInput(f"input: {failure}") from failure
+            raise failure
         return asked
 
     async def _evidence(self, asked: Asked, given: Group | None = None) -> Evidence:

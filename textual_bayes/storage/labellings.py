@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from textual_bayes.errors import Conflict, InvalidInput
+from textual_bayes.models.budgets import Budget, Payer
 from textual_bayes.schemas.labellings import LabelCounts, Labelling, RowLabel
 from textual_bayes.schemas.runs import Page
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.leases import note_progress
 from textual_bayes.storage.records import Unit
-from textual_bayes.storage.runs import RunStore, lock_job
+from textual_bayes.storage.runs import RunStore, end_job, lock_job
 from textual_bayes.storage.tables import AnyRow, inputs, jobs, uploads, work
 from textual_bayes.task.definition import Question
 
@@ -54,6 +55,16 @@ class LabellingStore(RunStore[Labelling]):
         )
         with self._database.reading() as connection:
             return connection.execute(query.order_by(jobs.c.id.desc())).all()
+
+    def resume(self, job_id: str, budget: Budget, payer: Payer | None) -> None:
+        """Goes on with a labelling. One that has succeeded asks again about the rows that a model failed."""
+        with self._database.writing() as connection:
+            self._lock(connection, job_id)
+            run = self._find(connection, job_id)
+            # Its calibration may have been deleted since, and all its rows must be decided by that one.
+            if run.status == "succeeded" and (run.calibration_id or not run.served):
+                _reopen_errors(connection, job_id)
+        super().resume(job_id, budget, payer)
 
     def add_rows(self, id: str, rows: Sequence[InputRow]) -> None:
         """Stores those of some consecutive rows that are new. The last row of all opens the work."""
@@ -158,6 +169,20 @@ def count_unit(connection: Connection, id: str, rows: range) -> None:
     for outcome, count in connection.execute(query):
         totals[outcome] = totals.get(outcome, 0) + count
     connection.execute(update(jobs).where(jobs.c.id == id).values(result=totals))
+
+
+def _reopen_errors(connection: Connection, id: str) -> None:
+    """Forgets the errors that came from a model. Every unit then ends again, and counts its rows anew."""
+    own = inputs.c.job_id == id
+    failed = update(inputs).where(own, inputs.c.outcome == "error", inputs.c.fault.is_(None))
+    if not connection.execute(failed.values(outcome=None, label=None, strikes=0)).rowcount:
+        return
+    in_unit = inputs.c.row.between(work.c.part + 1, work.c.part + work.c.size)
+    pending = select(func.count()).where(own, in_unit, inputs.c.outcome.is_(None)).correlate(work)
+    units = update(work).where(work.c.job_id == id)
+    connection.execute(units.values(done=False, position=work.c.size - pending.scalar_subquery()))
+    connection.execute(update(jobs).where(jobs.c.id == id).values(result=None))
+    end_job(connection, id, "cancelled")
 
 
 def _among(id: str, rows: range) -> tuple[ColumnElement[bool], ...]:

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import ExitStack, aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,6 +14,7 @@ from anyio.abc import TaskGroup
 from textual_bayes.common.concurrency import on_calling_thread
 from textual_bayes.common.text import storable
 from textual_bayes.errors import InvalidInput, ModelError, ModelUnavailable, TextualBayesError
+from textual_bayes.jobs.labelling.blame import HARMLESS, Failure, is_bare_rejection, probe
 from textual_bayes.jobs.runs import RunKind, Slice
 from textual_bayes.models.faults import Busy, blames_input
 from textual_bayes.models.metering import Meter
@@ -63,15 +64,6 @@ class Bulk:
         if name == LOCAL:
             return LOCAL_LANES["server" if self._models.has_surrogate_server else "embedded"]
         return round(SPARE_LANES * (self._models.registry.providers[name].concurrency or JOB_CALLS))
-
-
-class Failure(NamedTuple):
-    """A failure is a row whose calls outlasted their retries. It may be the row's fault or the model's."""
-
-    row: InputRow
-    error: ModelUnavailable
-    role: str
-    at: float
 
 
 @dataclass
@@ -195,7 +187,7 @@ class Labeller:
     async def _label(self, row: InputRow) -> None:
         meter = self._meter()
         try:
-            self._labels.append(await self._predict(row, meter))
+            await self._predict(row, meter)
         except Exception as error:
             self._note(row, error, meter)
         finally:
@@ -210,64 +202,97 @@ class Labeller:
         own = self.slice_.meter
         return replace(own, before_wave=None, replies=dict(own.replies or {}))
 
-    async def _predict(self, row: InputRow, meter: Meter) -> RowLabel:
-        start, gates = time.monotonic(), self.slice_.assembly.models.gates
+    @contextmanager
+    def _calling(self, meter: Meter) -> Iterator[None]:
+        """Counts the block's calls. It heeds the circuit breakers, but takes no caller's place."""
         with ExitStack() as stack:
-            # It heeds the circuit breaker, but takes no caller's place.
             for name in self.predictor.providers:
-                stack.enter_context(gates[name].admitting(0))
-            stack.enter_context(meter.counting())
+                stack.enter_context(self.slice_.assembly.models.gates[name].admitting(0))
+            with meter.counting():
+                yield
+
+    async def _predict(self, row: InputRow, meter: Meter) -> None:
+        start = time.monotonic()
+        with self._calling(meter):
             prediction, poll = await self.predictor.predict(row.question, SEED)
         for role, used in prediction.usage.items():
             meter.add(role, used)
         # No caller is waiting, so a failed call is worth another try, and not an abstention.
         if faults := [each for each in poll.faults if not blames_input(each)]:
             raise faults[0]
-        for role in prediction.usage:
-            self._answered_since[role] = max(start, self._answered_since.get(role, 0))
-        calibration = self.predictor.calibration
-        if calibration and calibration.calibrated and not prediction.calibrated:
-            self._warnings += (f"some rows are not calibrated: {each}" for each in prediction.warnings[:1])
         kept: dict[str, Any] = {name: getattr(prediction, name, None) for name in RowLabel.model_fields}
         kept["row"] = row.row
-        return RowLabel.model_construct(**kept)
+        label = _failed(row, poll.refusal) if poll.refusal else RowLabel.model_construct(**kept)
+        if rejection := next(filter(is_bare_rejection, poll.faults), None):
+            self._suspend(row, rejection, meter, label)
+            return
+        self._labels.append(label)
+        for role in prediction.usage:
+            self._note_answer(role, start)
+        calibration = self.predictor.calibration
+        if calibration and calibration.calibrated and not (prediction.calibrated or label.error):
+            self._warnings += (f"some rows are not calibrated: {each}" for each in prediction.warnings[:1])
 
     def _note(self, row: InputRow, error: Exception, meter: Meter) -> None:
         """Decides what a row's exception means: an error in its place, another try, or the slice's end."""
-        if isinstance(error, InvalidInput) or (isinstance(error, ModelError) and blames_input(error)):
-            self._labels.append(_failed(row, error))
-            return
-        if (kept := self.slice_.meter.replies) is not None:
-            kept.update(meter.replies or {})
+        cause = error.__cause__ if isinstance(error, InvalidInput) else error
         is_asked_to_wait = isinstance(error, Busy) and (error.status == 429 or error.retry_after is not None)
-        if isinstance(error, ModelUnavailable) and not is_asked_to_wait:
-            self._failures.append(Failure(row, error, meter.last_role, time.monotonic()))
+        if isinstance(cause, ModelError) and is_bare_rejection(cause):
+            self._suspend(row, cause, meter, _failed(row, cause))
+        elif isinstance(error, InvalidInput) or (isinstance(error, ModelError) and blames_input(error)):
+            self._labels.append(_failed(row, error))
+        elif isinstance(error, ModelUnavailable) and not is_asked_to_wait:
+            self._suspend(row, error, meter)
         else:
+            self._keep_replies(meter)
             self.slice_.meter.last_role = meter.last_role
             self._stop = self._stop or error
 
+    def _suspend(self, row: InputRow, error: ModelError, meter: Meter, label: RowLabel | None = None) -> None:
+        """Holds a row back until it is known whether its model answers others."""
+        self._keep_replies(meter)
+        self._failures.append(Failure(row, error, meter.last_role, time.monotonic(), label))
+
+    def _keep_replies(self, meter: Meter) -> None:
+        if (kept := self.slice_.meter.replies) is not None:
+            kept.update(meter.replies or {})
+
+    def _note_answer(self, role: str, start: float) -> None:
+        """Notes that a model has answered, so the rows that it rejected before `start` were at fault."""
+        self._answered_since[role] = max(start, self._answered_since.get(role, 0))
+        for failure in list(self._failures):
+            if failure.label and self._is_to_blame(failure):
+                self._labels.append(failure.label)
+                self._failures.remove(failure)
+
+    def _is_to_blame(self, failure: Failure) -> bool:
+        return self._answered_since.get(failure.role, 0) >= failure.at
+
     async def _blame(self) -> None:
         """Gives a strike to each failed row whose model has answered since, and so was not simply down."""
-        last = self._failures[-1]
-        if self._answered_since.get(last.role, 0) < last.at:
-            await self._ask_again(("fallback",) if last.role == "fallback" else ("answer", "abstain"))
-        for failure in list(self._failures):
-            if self._answered_since.get(failure.role, 0) < failure.at:
-                continue
+        for role in {each.role for each in self._failures if not self._is_to_blame(each)}:
+            await self._probe(role)
+        for failure in list(filter(self._is_to_blame, self._failures)):
             if failure.row.strikes + 1 < MOST_STRIKES:
                 self._strikes.append(failure.row.row)
             else:
                 self._labels.append(_failed(failure.row, failure.error))
                 self._failures.remove(failure)
 
-    async def _ask_again(self, outcomes: tuple[str, ...]) -> None:
-        """Asks about a row that has been answered before, which only a model that is down fails on."""
+    async def _probe(self, role: str) -> None:
+        """Asks a model about a row that it has answered, or a harmless one. A failure ends the slice."""
         await self._query(self.save)
-        if row := await self._query(partial(self._store.first_with, self.slice_.job.id, outcomes)):
-            meter = replace(self._meter(), replies=None)
-            with suppress(TextualBayesError):
-                await self._predict(row, meter)
-            self._used.append(meter)
+        outcomes = ("fallback",) if role == "fallback" else ("answer", "abstain")
+        row = await self._query(partial(self._store.first_with, self.slice_.job.id, outcomes))
+        meter, start = replace(self._meter(), replies=None), time.monotonic()
+        try:
+            with self._calling(meter):
+                await probe(self.predictor, role, row.question if row else HARMLESS)
+        except TextualBayesError as error:
+            self._stop = self._stop or error
+        else:
+            self._note_answer(role, start)
+        self._used.append(meter)
 
 
 def label(slice_: Slice) -> bool:
@@ -286,7 +311,7 @@ def label(slice_: Slice) -> bool:
     return is_finished and slice_.finish(partial(count_unit, id=job.id, rows=labeller.rows))
 
 
-def _failed(row: InputRow, error: Exception) -> RowLabel:
+def _failed(row: InputRow, error: Exception | str) -> RowLabel:
     return RowLabel(row=row.row, error=storable(str(error).removeprefix("input: ")))
 
 
