@@ -14,7 +14,7 @@ from tests.support.service import ScriptedModels, start_service
 from textual_bayes import Posterior
 from textual_bayes.errors import InvalidInput, ModelUnavailable
 from textual_bayes.models.chat import Completion, Token
-from textual_bayes.models.faults import InputRefused
+from textual_bayes.models.faults import InputRefused, Rejected
 from textual_bayes.settings import Settings
 
 PRICES = {"cheap/small": {"input": 1, "output": 1}, "dear/large": {"input": 20, "output": 20}}
@@ -209,11 +209,29 @@ def test_an_input_that_the_fallback_refuses_is_an_abstention(service, dear):
     assert claims(service.client.predict("colours", HARD)) == ("answer", False, "calls_failed")
 
 
-def test_a_first_model_that_is_not_certified_alone_stops_with_the_fallback(service, dear):
+@pytest.fixture
+def ask(service):
+    """It asks a copy of the job whose first model is not certified alone."""
     document = service.client.export_posterior("colours")
     document["config"]["name"], document["calibration"]["cascade"]["alone"] = None, None
-    imported = service.client.import_posterior(document)
-    ask = partial(service.client.predict, imported.id)
+    return partial(service.client.predict, service.client.import_posterior(document).id)
+
+
+async def say_nothing():
+    return Completion("", model="large-1")
+
+
+def test_a_fallback_that_keeps_giving_no_answer_is_out_until_it_gives_one(ask, dear):
+    for trouble in (raising(Rejected("Bad Request", 400)), say_nothing):
+        dear.trouble = trouble
+        assert [ask(each).abstain for each in (HARD, HARD, EASY, HARD)] == [True, True, False, True]
+        assert claims(ask(EASY)) == ("answer", False, "calls_failed")
+
+        dear.trouble = None
+        assert claims(ask(EASY)) == ("fallback", True, None)
+
+
+def test_a_first_model_that_is_not_certified_alone_stops_with_the_fallback(ask, dear):
     assert claims(ask(EASY)) == ("answer", True, None)
 
     dear.name = "large-2"

@@ -5,10 +5,13 @@
 
 from statistics import fmean
 
+import numpy as np
 import pytest
 from scipy.stats import binom
 
 from tests.support.cascades import PROMISES, population, simulate
+from textual_bayes.calibration.bound import Outcomes
+from textual_bayes.calibration.fitting import _threshold_alone
 
 RUNS = range(20)
 MOST_BROKEN = binom.ppf(0.99, len(RUNS), 0.05)
@@ -37,6 +40,15 @@ def test_the_bound_holds_when_the_fallback_is_sure_and_wrong_about_the_hard_inpu
 
     assert sum(each.is_broken for each in rates) <= MOST_BROKEN
     assert mean(rates, "coverage") > 0.6
+
+
+def test_the_first_model_is_tested_alone_on_only_the_answers_that_it_may_give():
+    wrong = np.arange(400) < 10
+    rivals = 0.1 * (np.arange(400) >= 50)[:, None]  # A strict `max_miss` leaves 50 answers and every error.
+    first = Outcomes(np.full(400, 0.9), wrong, 400, rivals, rivals > 1, [100])
+
+    assert _threshold_alone(first, 0.8, [0.5], TEN_PERCENT.bound) == 0.8
+    assert _threshold_alone(first, 0.8, [0.05], TEN_PERCENT.bound) is None
 
 
 def test_a_flawless_fallback_does_not_get_what_the_first_model_can_answer():

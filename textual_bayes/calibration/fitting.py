@@ -121,10 +121,8 @@ def _certified(
         search = None
 
     labels = list(promises.misses)
-    outcomes = _outcomes(served, labels)
+    outcomes = first = _outcomes(served, labels)
     if cascade := result.cascade:
-        alone = _threshold_alone(outcomes, cascade.handoff, promises.bound)
-        result = replace(result, cascade=replace(cascade, alone=alone))
         seconds = [(attempt.fallback or Attempt(), own) for attempt, own in served]
         outcomes = outcomes.before(_outcomes(seconds, labels), cascade.handoff)
     found = learn_thresholds(outcomes, promises, search)
@@ -137,6 +135,9 @@ def _certified(
             "prediction abstains: calibrate on more rows, or allow more errors."
         )
         return _adding(result, verdict)
+    if cascade:
+        alone = _threshold_alone(first, max(cascade.handoff, found.score), found.rivals, promises.bound)
+        result = replace(result, cascade=replace(cascade, alone=alone))
     is_agreement = not result.committee and all(attempt.support is None for attempt, _ in served)
     least = f" from {found.score:.1%} agreement:" if is_agreement else ""
     return _adding(
@@ -164,14 +165,19 @@ def _outcomes(served: Sequence[tuple[Attempt, Sequence[str]]], labels: Sequence[
     )
 
 
-def _threshold_alone(first: Outcomes, handoff: float, bound: Bound | None) -> float | None:
-    """Returns the least score from which a cascade's first model keeps the bound with no help."""
-    kept = first.among(first.scores >= handoff)
+def _threshold_alone(
+    first: Outcomes, least: float, rivals: Sequence[float], bound: Bound | None
+) -> float | None:
+    """Returns the least score from which a cascade's first model keeps the bound with no help.
+
+    Only the answers that the cascade lets it give are tested, since the error of a part can be higher.
+    """
+    kept = first.among((first.scores >= least) & (first.rivals <= np.array(rivals)).all(axis=1))
     found = bound and learn_thresholds(Outcomes.without_labels(kept.scores, kept.wrong), Promises(bound))
     if not found:
         return None
-    # No row lies between the handoff and the least of these scores, so the same test covers both.
-    return handoff if found.coverage == 1 and handoff else found.score
+    # No row lies between `least` and the least of these scores, so the same test covers both.
+    return least if found.coverage == 1 else found.score
 
 
 def _cascade(attempts: Sequence[Attempt], like: Calibration | None) -> Cascade:

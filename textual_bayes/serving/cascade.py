@@ -15,6 +15,7 @@ from textual_bayes.errors import (
     BudgetExhausted,
     ConfigurationError,
     ModelError,
+    ModelRefused,
     ModelUnavailable,
     ServerError,
 )
@@ -26,12 +27,23 @@ from textual_bayes.task.definition import Example, Question
 
 SPARE_SECONDS = 0.25
 """The fallback is given up this long before a deadline, so that the caller still gets an abstention."""
+MOST_SILENCES = 3
+"""A fallback that refuses so many inputs in a row, or gives them no readable answer, is in effect out."""
+_UNREADABLE = "the fallback model is giving no readable answers"
 
 
 @dataclass
 class Health:
     is_sound: bool = True
-    """Whether the fallback model replied, and was the calibrated one, when it was last asked."""
+    """Whether the calibrated fallback model is answering. Only a readable answer restores it."""
+    silences: int = 0
+
+    def note_answer(self) -> None:
+        self.is_sound, self.silences = True, 0
+
+    def note_no_answer(self, may_be_the_input: bool) -> None:
+        self.silences += 1
+        self.is_sound &= may_be_the_input and self.silences < MOST_SILENCES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +93,21 @@ class CascadePredictor(Predictor):
             return first
         second = await self._escalate(key.fold("fallback"), question, evidence)
         if isinstance(second, ModelError):
-            self.health.is_sound &= blames_input(second)
+            self.health.note_no_answer(blames_input(second))
             return first._replace(other=Poll(first.poll.meanings, failures=[second]))
         found = await self._evidence(second)
-        self.health.is_sound = not any(lapses(self.calibration, found))
-        if found.answer is None:  # The first model's guess is better than none.
+        has_lapsed = any(lapses(self.calibration, found))
+        if has_lapsed or found.answer is None:
+            self.health.note_no_answer(not has_lapsed)
+        else:
+            self.health.note_answer()
+        if found.answer is not None:
+            return second._replace(other=first.poll)
+        # The first model's guess is better than none, but it keeps no bound while the fallback is out.
+        if self.health.is_sound:
             return first._replace(other=second.poll)
-        return second._replace(other=first.poll)
+        failures = second.poll.failures or [ModelRefused(second.poll.refusal or _UNREADABLE)]
+        return first._replace(other=Poll(first.poll.meanings, failures=failures))
 
     def _leans_on_lapsed_fallback(self, evidence: Evidence) -> bool:
         """Says whether only the fallback's answers would make up for this one, and they have stopped.
