@@ -195,6 +195,22 @@ def test_a_budget_stops_it_and_a_larger_one_goes_on(client, provider):
     assert len(provider.calls) <= 40 * CALLS_A_ROW + 2
 
 
+def test_the_estimate_is_of_the_labelling_that_would_go_on_until_that_is_cancelled(client, provider, job):
+    texts, document = questions(6), client.export_posterior(job.id)
+    document["config"]["name"] = "moving"
+    old = client.import_posterior(document)
+    stopped = client.wait(client.label("moving", texts, budget={"max_calls": 2 * CALLS_A_ROW}))
+    client.promote(client.import_posterior(document))
+
+    rest = client.estimate_labelling("moving", texts)
+    client.cancel(stopped)
+    fresh = client.estimate_labelling("moving", texts)
+
+    assert rest.calls == (6 - stopped.progress.done) * CALLS_A_ROW < fresh.calls == 6 * CALLS_A_ROW
+    assert f"goes on with job {old.id}" in rest.warnings[1]
+    assert not fresh.warnings
+
+
 def test_a_bad_key_stops_it_without_blaming_the_rows(client, provider):
     texts = questions(20)
     provider.respond = lambda call: failure(401, "bad key")

@@ -47,6 +47,11 @@ def test_the_same_command_goes_on_after_its_budget_and_then_costs_nothing(stand,
     assert "again with a larger budget" in stopped.stderr
     assert sum(row["error"] == "not labelled yet" for row in read_rows(part)) == 8
     assert not out.exists()
+    part.write_text("edited")
+    run(*command, status=1)
+    rest = run("label", "openai", source, "--estimate")
+    assert "8 hosted calls" in rest.stdout
+    assert "may need 20" in rest.stderr
     resumed = run(*command, "--max-calls", 20)
     again = run(*command, "--json")
     run("label", "openai", source, "--output", tmp_path / "out.jsonl")
@@ -56,8 +61,20 @@ def test_the_same_command_goes_on_after_its_budget_and_then_costs_nothing(stand,
     assert [(row["Id"], row["answer"]) for row in read_rows(out)] == [
         (f"{n:04}", world.right_answer(f"q{n}")) for n in range(200, 220)
     ]
-    assert (len(provider.calls), part.exists()) == (20, False)
+    assert (len(provider.calls), part.read_text()) == (20, "edited")
     assert "20 of 20" in run("jobs", "show", json.loads(again.stdout)["id"]).stdout
+
+
+def test_a_partial_file_that_is_given_as_the_input_stays_as_it_is(stand, tmp_path):
+    run, out = stand[0], tmp_path / "out.csv"
+    run("label", "openai", write_rows(tmp_path / "in.csv", 4, 500), "-o", out, "--max-calls", 2, status=1)
+    [part] = tmp_path.glob("out.partial-*.csv")
+    before = part.read_bytes()
+
+    run("label", "openai", part, "-o", out, "--max-calls", 3, status=1)
+    run("label", "openai", part, "-o", out, "--max-calls", 4)
+
+    assert part.read_bytes() == before
 
 
 @pytest.mark.parametrize(

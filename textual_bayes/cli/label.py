@@ -77,18 +77,18 @@ def _run(connection: Connection, job: str, sheet: Sheet, out: Path, budget: dict
     from textual_bayes.files.outputs import already_there
 
     client = connection.client
-    earlier = [run for run in client.labellings(job) if run.digest == sheet.digest]
     if out.exists():  # Nothing is spent on it. If an earlier command wrote it, writing it again will tell.
-        if finished := [run for run in earlier if run.status == "succeeded"]:
-            return finished[0]
+        for earlier in client.labellings(job):
+            if earlier.digest == sheet.digest and earlier.status == "succeeded":
+                return earlier
         raise already_there(out)
-    if not earlier:
-        output.print_estimate(client.estimate_labelling(job, sheet, budget=budget), output.err)
+    output.print_estimate(client.estimate_labelling(job, sheet, budget=budget), output.err)
     run = None
     try:
         with connection.working():
             run = client.label(job, sheet, budget=budget, progress=True)
-            output.say(_opening(run), output.err)
+            if run.is_active:
+                output.say(f"Labelling {sheet.count:,} rows, as {run.id}.", output.err)
             output.warn(run.warnings)
             ended = client.wait(run, progress=True) if run.is_active else run
             output.warn(each for each in ended.warnings if each not in run.warnings)
@@ -102,15 +102,6 @@ def _run(connection: Connection, job: str, sheet: Sheet, out: Path, budget: dict
         raise
 
 
-def _opening(run: Labelling) -> str:
-    done, total = run.progress.done, run.progress.total
-    if run.status == "succeeded":
-        return f"These rows have been labelled, as {run.id}. Writing them costs nothing."
-    if done:
-        return f"Going on with {run.id} of {run.job}, which has labelled {done:,} of {total:,} rows."
-    return f"Labelling {total:,} rows, as {run.id}."
-
-
 def _finish(connection: Connection, run: Labelling, sheet: Sheet, out: Path, as_json: bool) -> None:
     """Writes what there is, and fails the command unless that is all. Only a whole file gets `out`'s name."""
     from textual_bayes.cli import output, runs
@@ -118,16 +109,17 @@ def _finish(connection: Connection, run: Labelling, sheet: Sheet, out: Path, as_
 
     client = connection.client
     table = labelled_table(sheet, client.labels(run))
-    part = out.with_name(f"{out.stem}.partial-{run.id[-6:]}{out.suffix}")
     if run.status != "succeeded":
-        if run.progress.done:
-            write_table(part, table, replaces=True)
-            output.say(f"The {run.progress.done:,} rows that are labelled so far are in {part}.", output.err)
+        if done := run.progress.done:
+            # Each stop has its own name, as an earlier file may have been edited, or be the input.
+            part = out.with_name(f"{out.stem}.partial-{run.id[-6:]}-{done}{out.suffix}")
+            if not part.exists():
+                write_table(part, table)
+            output.say(f"The {done:,} rows that are labelled so far are in {part}.", output.err)
         remedy = " with a larger budget" if run.status == "budget_exhausted" else ""
         output.say(f"To go on, give the same command again{remedy}.", output.err)
         runs.report(connection, run, as_json)  # It raises.
     write_table(out, table)
-    part.unlink(missing_ok=True)
     runs.show(client, run, as_json)
     output.say(f"Wrote {out}.", output.err if as_json else output.out)
     if run.counts and run.counts.errors == sheet.count:

@@ -246,7 +246,7 @@ def duration(seconds: float) -> str:
 
 def estimate(cost: Estimate) -> str:
     if not cost.calls:
-        return "No hosted calls: the local model does all the work"
+        return "No hosted calls" + ("" if cost.usage else ": the local model does all the work")
     price = "" if cost.usd is None else f", {dollars(cost.usd)}"
     return f"Up to {cost.calls:,} hosted calls, about {cost.tokens:,} tokens{price}"
 

@@ -1,12 +1,13 @@
 """What a labelling will cost, from the size of its rows and from what its job's calls have been like."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 
 from textual_bayes.jobs.estimate import TOKENS_A_SECOND, estimate_recalibration
 from textual_bayes.models.chat import Usage
 from textual_bayes.models.registry import JOB_CALLS
-from textual_bayes.schemas.labellings import LabellingRequest
+from textual_bayes.schemas.labellings import Labelling, LabellingRequest
 from textual_bayes.schemas.runs import Estimate
 from textual_bayes.serving.connections import Models
 from textual_bayes.storage import Storage
@@ -54,6 +55,19 @@ def estimate_labelling(
         surrogate_tokens=computed,
         seconds=math.ceil(local_seconds + hosted_seconds),
     )
+
+
+def estimate_rest(run: Labelling, request: LabellingRequest, storage: Storage, models: Models) -> Estimate:
+    """Returns the estimate for the rows that a labelling has left, under its own job and calibration."""
+    own, left = storage.labellings.get(run.id), run.progress.total - run.progress.done
+    job = replace(storage.jobs.get(run.job), calibration_id=own.calibration_id, calibration=own.calibration)
+    rest = estimate_labelling(job, request.model_copy(update={"rows": left}), storage, models)
+    # Its earlier caps stay unless they are replaced, and what it has spent counts against them.
+    budget = own.config.budget.model_copy(update=request.budget.model_dump(exclude_unset=True))
+    spent = [used for role, used in run.usage.items() if role in rest.usage]
+    total = sum([*spent, *rest.usage.values()], Usage())
+    shortfalls = budget.shortfalls(total.calls, total.tokens, total.usd) if left else []
+    return rest.model_copy(update={"warnings": shortfalls})
 
 
 def _usual_replies(job: StoredJob, storage: Storage) -> float:
