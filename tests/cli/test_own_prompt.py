@@ -70,9 +70,9 @@ def test_the_terminal_and_a_notebook_say_what_was_learned(fitted, service):
         f"An answer takes {committee.calls:g} answering call",
         "The job holds labelled rows as demonstrations, 2 to a prompt.",
         "With 95% confidence, at most 30% of the inputs that are truly",
-        f"On {gains.rows} rows that it did not fit, it is right {gains.served.accuracy:.1%} of the time.",
+        f"On the {gains.rows} rows that it learned from",
+        f"it is right {gains.served.accuracy:.1%} of the time.",
         f"Against your prompt alone ({gains.plain.accuracy:.1%})",
-        f"give or take {100 * gains.margin:.1f}",
         f"with no language model ({gains.embedding.accuracy:.1%})",
         "Recall by label",
     ]

@@ -148,3 +148,23 @@ def test_a_stopped_job_says_what_it_needs_and_that_is_enough(service, budget):
     assert re.search(r"Stopped\..*To finish, it may need up to \$?[\d,.]+", text_of(page))
     post(service, f"/ui/jobs/{job.id}/resume", **fields_of(page))
     assert service.client.wait(job.id).status == "succeeded"
+
+
+def test_a_job_like_another_keeps_the_settings_that_have_no_field(idle):
+    body = world.job(likelihood="graded", seed=7, moves={"regrow": 1}) | {"voting": {"samples": 3}}
+    models = {"answer": {"name": "openai/answerer", "temperature": 0.3}}
+    old = idle.client.fit(**body | {"models": models, "calibration": {"delta": 0.2}})
+    form = fields_of(idle.http.get("/ui/new", params={"like": old.id, "beta": "0.25"}))
+    form |= {"constraints": body["constraints"], "answers": "choice", "decider": old.config["decider"]}
+
+    def started(**changes):
+        reply = post(idle, "/ui/new", as_csv(body["examples"]), start="1", **form | changes)
+        return idle.client.job(reply.url.path.rpartition("/")[2]).config
+
+    assert started() == old.config | {"sampler": old.config["sampler"] | {"beta": 0.25}}
+    other = started(answer="openai/other")
+    assert (other["models"]["answer"]["temperature"], other["voting"]["samples"]) == (None, 3)
+    assert other["sampler"]["moves"] != {"regrow": 1}
+    for each in idle.client.jobs():
+        idle.client.delete(idle.client.cancel(each.id).id)
+    assert "has been deleted" in text_of(post(idle, "/ui/new", as_csv(body["examples"]), **form), 422)

@@ -16,12 +16,15 @@ from tests.support.answerers import EasyAndHard, calibrated_job
 from tests.support.pages import as_csv, fields_of, post, text_of
 from tests.support.service import scripted_service
 from textual_bayes.api.dashboard.mistakes import Mistakes
+from textual_bayes.api.dashboard.review import _keys
 from textual_bayes.api.dashboard.snippets import snippets
+from textual_bayes.api.dashboard.status import spend
 from textual_bayes.calibration.decider import Bound, Performance
 from textual_bayes.cli.output import print_job
 from textual_bayes.common.text import percent
-from textual_bayes.display.formatting import dollars
-from textual_bayes.display.verdict import verdict
+from textual_bayes.display.formatting import dollars, gains
+from textual_bayes.display.verdict import Streak, verdict
+from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.review import LabelledRow
 
 
@@ -151,6 +154,79 @@ def test_a_job_that_always_gives_the_commonest_label_is_not_ready(job):
     calibration = replace(job.calibration, gains=replace(job.calibration.gains, served=served))
     assert "no better than guessing" in str(verdict(job.model_copy(update={"calibration": calibration})))
     assert verdict(job, alarm="the bound looks broken").grade == "not_ready"
+
+
+@pytest.mark.parametrize(
+    ("streak", "coverage", "said"),
+    [
+        (Streak(20, "no_context"), 0.1, "Not ready.* because they had no context"),
+        (Streak(20, "calls_failed"), 0.9, "Not ready.* because calls to its model failed"),
+        (Streak(20, "unsure"), 0.9, "Not ready.* because it was not sure"),
+        (Streak(20, None), 0.9, "Not ready.* last 20 predictions. No reason"),
+        (Streak(20, "unsure"), 0.1, "Ready, with limits"),
+        (Streak(99, "unsure"), 0.1, "Not ready"),
+        (Streak(99, "unsure"), 0.0, "Not ready. It abstains on every input"),
+    ],
+)
+def test_a_streak_of_abstentions_counts_unless_it_is_chance(job, streak, coverage, said):
+    changed = job.model_copy(update={"calibration": replace(job.calibration, coverage=coverage)})
+    assert re.match(said, str(verdict(changed, streak=streak)))
+
+
+def test_a_job_whose_model_has_changed_is_not_ready_until_it_is_refitted(service):
+    class Changed(helpdesk.Helpdesk):
+        def respond(self, request):
+            return replace(super().respond(request), model="desk-2")
+
+    service.backend.models.scripted_chat, client = helpdesk.Helpdesk(skill=0.97), service.client
+    own = {"prompt": helpdesk.PROMPT, "constraints": None, "demonstrations": 0, "voting": {"samples": 1}}
+    job = service.run(helpdesk.job(60, name="moved", calibration={"max_error": 0.3}, **own))
+    here, rows = f"/ui/jobs/{job.id}", helpdesk.tickets(3, 500)
+    assert not client.predict(job, rows[0]["input"]).abstain
+    service.backend.models.scripted_chat = Changed(skill=0.97)
+    list(client.predict_batch(job, rows))
+
+    said = "has abstained on all of its last 3 predictions, because a model has changed"
+    assert f"Not ready. It {said}" in text_of(service.http.get(here))
+    assert f'id="remedy-refit" class="button" href="{here}/refit"' in service.http.get(here).text
+    assert f"not ready It {said}" in text_of(service.http.get("/"))
+    assert f"The job moved {said}" in text_of(service.http.get("/ui/operations"))
+
+    client.wait(post(service, f"{here}/refit", start="1").url.path.rpartition("/")[2])
+    assert not client.predict("moved", rows[0]["input"]).abstain
+    client.wait(client.recalibrate(job))
+    assert "Ready. It answers" in text_of(service.http.get(here))
+
+
+def test_spending_counts_the_other_jobs_models(job):
+    usage = {"answer": Usage(5), "live:answer": Usage(2, usd=0.3), "fallback": Usage(1)}
+    estimate = job.estimate.model_copy(update={"usage": {"fallback": Usage(1)}})
+    run = job.model_copy(update={"usage": usage, "estimate": estimate, "budget": {"max_usd": 0.6}})
+    assert spend(run) == (f"{dollars(0.3)} of {dollars(0.6)}", 0.5)
+    local = {"config": job.config | {"models": {"answer": "local"}}, "budget": {"max_calls": 10}}
+    assert spend(run.model_copy(update=local)).text == "3 of 10 calls"
+    assert spend(run.model_copy(update=local), charged=Usage(2)).text == "2 of 10 calls"
+
+
+def test_its_gains_say_which_rows_they_are_of(job, page):
+    assert "rows that it learned from" in text_of(page)
+    assert "The calibration above was measured on other rows" in text_of(page)
+    same = replace(job.calibration.gains, plain=job.calibration.gains.served, margin=0)
+    assert "that is no gain. These rows" in " ".join(gains(same))
+
+
+@pytest.mark.parametrize(
+    ("choices", "keys"),
+    [("0,1,unsure", "0,1,2"), ("none,2,1,10", "3,2,1,4"), ("a,b,c,d,e,f,g,h,i,1", "2,3,4,5,6,7,8,9,,1")],
+)
+def test_a_digit_is_its_own_key(choices, keys):
+    assert _keys(choices.split(",")) == keys.split(",")
+
+
+def test_leaving_feedback_out_survives_a_preview(desk, job):
+    [row] = helpdesk.tickets(1, 900)
+    desk.client.feedback(desk.client.predict(job, row["input"]).id, row["target"])
+    assert '<option value="" selected>leave it out' in post(desk, f"/ui/jobs/{job.id}/refit").text
 
 
 def test_many_labels_give_the_commonest_mistakes():

@@ -1,7 +1,7 @@
 """What a run's budget lacks, judged by its caps as they are now and by what it has spent."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from textual_bayes.models.chat import BYTES_A_TOKEN, Usage
 from textual_bayes.schemas.config import HOSTED_OUTPUT_TOKENS
@@ -11,11 +11,18 @@ _OVERRUN = 1.25
 """How much more than it has spent a run is taken to need, once it has passed its estimate."""
 
 
-def spent(run: Run) -> Usage:
-    """Returns what a run has used of the hosted models, which are those that its estimate counts."""
-    return sum(
-        (run.usage.get(role, Usage()) for role in (run.estimate.usage if run.estimate else ())), Usage()
-    )
+def hosted_roles(run: Run) -> set[str]:
+    """Returns the roles that a run's estimate counts, which include another job's, and any it paid for."""
+    return {
+        *(run.estimate.usage if run.estimate else ()),
+        *(role for role, used in run.usage.items() if used.usd),
+    }
+
+
+def spent(run: Run, more_roles: Iterable[str] = ()) -> Usage:
+    """Returns what a run has used of the hosted models."""
+    roles = hosted_roles(run).union(more_roles)
+    return sum((used for role, used in run.usage.items() if role in roles), Usage())
 
 
 def needed(run: Run) -> dict[str, float]:

@@ -51,7 +51,7 @@ _OUTCOME_COLOURS = {"answered": "C0", "abstained": "C1", "failed": "C3", "abando
 _INCHES = (4.8, 2.7)
 _PANEL_INCHES = 3.4
 # The margins are fixed, because an automatic layout would double the time that a page waits.
-_MARGINS = {"left": 0.14, "right": 0.97, "bottom": 0.17, "top": 0.89}
+_MARGINS = {"left": 0.14, "right": 0.95, "bottom": 0.17, "top": 0.89}
 _HISTOGRAM_BINS = 14
 
 _drawing = threading.Lock()  # matplotlib's settings and fonts are shared by all threads.

@@ -36,6 +36,7 @@ _REASONS = {
     "unanswerable": "The model says that the context does not answer the question.",
     "calls_failed": "Too many of the calls to the model failed.",
     "model_changed": "A model has changed since the job was fitted, so its bound does not apply.",
+    "no_context": "Its calibration rows all had a context, so its bound does not apply without one.",
 }
 
 _Columns = Mapping[str, Callable[[MethodReport], Figure | float | None]]
@@ -164,13 +165,14 @@ def plain_name(job: Job) -> str:
 
 def gains(measured: Gains, plain: str = PLAIN) -> Iterator[str]:
     accuracy = measured.served.accuracy
-    yield f"On {measured.rows:,} rows that it did not fit, it is right {accuracy:.1%} of the time."
+    yield (
+        f"On the {measured.rows:,} rows that it learned from, each answered by a fit that had not seen it, "
+        f"it is right {accuracy:.1%} of the time."
+    )
     gain = accuracy - measured.plain.accuracy
     doubt = " These rows show no clear difference." if abs(gain) <= measured.margin else ""
-    yield (
-        f"Against {plain} ({measured.plain.accuracy:.1%}), that is {points(gain)}, "
-        f"give or take {100 * measured.margin:.1f}.{doubt}"
-    )
+    margin = f", give or take {100 * measured.margin:.1f}" if round(100 * measured.margin, 1) else ""
+    yield f"Against {plain} ({measured.plain.accuracy:.1%}), that is {points(gain)}{margin}.{doubt}"
     if alone := measured.embedding:
         yield (
             f"Against the embedding alone, with no language model ({alone.accuracy:.1%}), "

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from textual_bayes.calibration.decider import Calibration, Guarantee
 from textual_bayes.display import formatting
 from textual_bayes.schemas.jobs import Job
 
-Remedy = Literal["resume", "bound", "rows", "model", "review"]
-"""What a user can do about a verdict: resume, change the bound, add rows, change the model, or review."""
+Remedy = Literal["resume", "bound", "rows", "model", "review", "refit"]
+"""A remedy is what a user can do about a verdict."""
+_Cause = tuple[str, str, tuple[Remedy, ...]]
 
 FEW_ANSWERED = 0.5
+BAD_LUCK = 0.001
+"""A streak of doubt that is likelier than this, at the share that the job answers, is put down to chance."""
 BETTER_THAN_GUESSING = 1.1
 """How many times a guesser's the mean recall must be, for the answers to tell the labels apart."""
 
@@ -28,6 +31,48 @@ _NOT_FINISHED = {
     "cancelled": "It was cancelled before it could answer anything.",
     "budget_exhausted": "It reached a cap on its spending before it could answer anything.",
 }
+_REVIEW = "Your inputs may have changed. Review some recent answers, and refit it with them."
+_CAUSES: dict[str | None, _Cause] = {
+    "model_changed": (
+        "a model has changed since it was calibrated",
+        "Refit it, so that its bound is measured on the model that answers now.",
+        ("refit",),
+    ),
+    "no_context": (
+        "they had no context, and all its calibration rows had one",
+        "Send a context with each input, or refit it with rows that have none.",
+        ("refit",),
+    ),
+    "calls_failed": (
+        "calls to its model failed",
+        "The operations page has the model's latest error.",
+        ("model",),
+    ),
+    "unreadable": (
+        "its model's replies could not be read",
+        "Ask it a question to see the replies, and refit it if the model now writes otherwise.",
+        ("refit",),
+    ),
+    "unanswerable": (
+        "its model found no answer in their contexts",
+        "Check the contexts that you send.",
+        ("review",),
+    ),
+    "unsure": ("it was not sure enough of them", _REVIEW, ("review", "refit")),
+}
+"""For each `abstain_reason`, the cause, the advice and the remedies."""
+_UNKNOWN_CAUSE: _Cause = "", "No reason was stored. Ask it a question to see why.", ("refit",)
+
+
+class Streak(NamedTuple):
+    """A streak is the abstentions that a job has made since it last answered."""
+
+    length: int
+    reason: str | None
+
+    def __str__(self) -> str:
+        cause, _, _ = _CAUSES.get(self.reason, _UNKNOWN_CAUSE)
+        return f"has abstained on all of its last {self.length:,} predictions{cause and f', because {cause}'}"
 
 
 @dataclass(frozen=True)
@@ -45,7 +90,7 @@ class Verdict:
         return " ".join(filter(None, [self.headline, self.finding, self.advice]))
 
 
-def verdict(job: Job, alarm: str | None = None) -> Verdict:
+def verdict(job: Job, alarm: str | None = None, streak: Streak | None = None) -> Verdict:
     """Returns a job's verdict. `alarm` is what feedback has found against its bound, if anything."""
     if job.is_active:
         return Verdict("working", f"{formatting.doing(job)}.")
@@ -53,6 +98,9 @@ def verdict(job: Job, alarm: str | None = None) -> Verdict:
         advice = formatting.needs(job) or "Resuming it loses nothing that it has paid for."
         return Verdict("stopped", _NOT_FINISHED[job.status], advice, ("resume",))
     calibration = job.calibration
+    if streak and not _is_expected(streak, calibration):
+        _, advice, remedies = _CAUSES.get(streak.reason, _UNKNOWN_CAUSE)
+        return Verdict("not_ready", f"It {streak}.", advice, remedies)
     if calibration and calibration.guarantee:
         return _on_claims(calibration, calibration.guarantee)
     if not (calibration and calibration.calibrated):
@@ -60,8 +108,7 @@ def verdict(job: Job, alarm: str | None = None) -> Verdict:
         return Verdict("not_ready", finding, _MORE_ROWS, ("rows",))
     if alarm:
         finding = "Feedback shows that more of its answers are wrong than it promised."
-        advice = "Your inputs may have changed. Review some recent answers, and refit it with them."
-        return Verdict("not_ready", finding, advice, ("review", "rows"))
+        return Verdict("not_ready", finding, _REVIEW, ("review", "rows"))
     return _on_promises(job, calibration) if calibration.promises else _on_accuracy(job, calibration)
 
 
@@ -69,6 +116,13 @@ def out_of_100(share: float) -> str:
     """Returns a share as a count of 100, which is never rounded to none or to all."""
     count = round(100 * share)
     return "fewer than 1" if share > 0 == count else f"about {min(count, 99) if share < 1 else count}"
+
+
+def _is_expected(streak: Streak, calibration: Calibration | None) -> bool:
+    """Says whether the job answers so few of its own rows that the streak is no news."""
+    if streak.reason not in (None, "unsure") or calibration is None or calibration.coverage is None:
+        return False
+    return (1 - calibration.coverage) ** streak.length > BAD_LUCK
 
 
 def _on_promises(job: Job, calibration: Calibration) -> Verdict:

@@ -5,14 +5,24 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from sqlalchemy import BigInteger, ColumnElement, and_, case, cast, delete, exists, func, select
+from sqlalchemy import BigInteger, ColumnElement, and_, bindparam, case, cast, delete, exists, func, select
 
 from textual_bayes.common.telemetry import Event, Tally
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.runs import Status
 from textual_bayes.storage.database import Database
 from textual_bayes.storage.runs import open_work
-from textual_bayes.storage.tables import activity, dismissals, jobs, names, now, usage, work, workers
+from textual_bayes.storage.tables import (
+    activity,
+    dismissals,
+    jobs,
+    names,
+    now,
+    predictions,
+    usage,
+    work,
+    workers,
+)
 
 WINDOW_MINUTES = 60
 KEPT_MINUTES = 7 * 24 * 60
@@ -230,6 +240,33 @@ def jobs_in_trouble(database: Database) -> list[Watched]:
     with database.reading() as connection:
         retired = set(connection.scalars(select(jobs.c.id).where(jobs.c.alarm.is_not(None), _is_retired())))
         return [Watched(*row) for row in connection.execute(query) if row.id not in retired]
+
+
+class Abstention(NamedTuple):
+    reason: str | None
+    seconds_ago: float
+    is_current: bool
+    """Whether it was made under the calibration that the job now serves."""
+
+
+def latest_abstentions(database: Database, ids: Collection[str], limit: int) -> dict[str, list[Abstention]]:
+    """Returns each job's stored abstentions since its last stored answer, newest first."""
+    own = predictions.c
+    newest = select(own.id).where(own.job_id == bindparam("job")).order_by(own.id.desc())
+    answered = newest.filter_by(abstain=False).limit(1).correlate(None).scalar_subquery()
+    served = select(jobs.c.calibration_id).where(jobs.c.id == bindparam("job")).scalar_subquery()
+    query = (
+        newest.filter_by(abstain=True)
+        .where(own.id > func.coalesce(answered, ""))
+        .add_columns(own.is_own, own.abstain_reason, now() - own.created_at)
+        .add_columns(own.calibration_id.is_not_distinct_from(served))
+        .limit(limit)
+    )
+    with database.reading() as connection:
+        return {
+            job: [Abstention(*row) for _, is_own, *row in connection.execute(query, {"job": job}) if is_own]
+            for job in ids
+        }
 
 
 class StoppedRun(NamedTuple):

@@ -77,13 +77,13 @@ def _form_page(
 @router.get("/ui/evaluations/{id}")
 def show_evaluation(request: Request, id: JobId, backend: CurrentBackend, again: bool = False) -> Response:
     storage = backend.storage
-    evaluation = storage.evaluations.describe(id)
+    evaluation, stored = storage.evaluations.describe(id), storage.evaluations.get(id)
     return page(
         request,
         "comparison.html",
         evaluation=evaluation,
         job=storage.jobs.describe(evaluation.job),
         status=run_statuses([evaluation], backend)[0],
-        spend=spend(evaluation, storage.evaluations.get(id).config),
+        spend=spend(evaluation, stored.config, storage.spending.spent(id) if stored.against else None),
         again=again,
     )

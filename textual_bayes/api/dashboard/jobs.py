@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from fastapi import Query, Request, Response
 
+from textual_bayes.api.dashboard.abstentions import streaks
 from textual_bayes.api.dashboard.diffs import diff
 from textual_bayes.api.dashboard.mistakes import Mistakes
 from textual_bayes.api.dashboard.pages import page, page_router
@@ -16,6 +17,7 @@ from textual_bayes.api.dashboard.steps import explain, ratio
 from textual_bayes.api.dependencies import Backend, CurrentBackend, IdCursor, Reference
 from textual_bayes.api.routes.jobs import StepCursor
 from textual_bayes.display.costs import thousand_answers
+from textual_bayes.display.verdict import Verdict, verdict
 from textual_bayes.files.writing import SHEET_ENCODING, write_rows
 from textual_bayes.jobs.review import job_rows
 from textual_bayes.sampler.state import DEMONSTRATIONS, Outcome
@@ -54,7 +56,7 @@ def list_jobs(
         "jobs.html",
         rows=rows,
         holders=name_holders(backend.storage.database, [job.name for job in found.items]),
-        alarms=alarms_of(backend.storage.database, [job.id for job in found.items]),
+        verdicts=_verdicts(found.items, backend),
         older=found.next,
         show=show,
         filters=list(_STATUSES),
@@ -82,6 +84,7 @@ def show_job(
         job=view,
         stored=stored,
         again=again,
+        verdict=_verdicts([view], backend)[view.id],
         status=run_statuses([view], backend)[0],
         spend=spend(view),
         holder=holder,
@@ -92,6 +95,13 @@ def show_job(
         **_in_use(request, view, stored, view.name if holder == view.id else None, backend),
         **_sampling(stored, backend, chain, outcome, cursor),
     )
+
+
+def _verdicts(jobs: list[Job], backend: Backend) -> dict[str, Verdict]:
+    """Returns each job's verdict, which takes its feedback and its latest predictions into account."""
+    storage, ids = backend.storage, [job.id for job in jobs if job.status == "succeeded"]
+    alarms, found = alarms_of(storage.database, ids), streaks(storage, ids, storage.operations.recent())
+    return {job.id: verdict(job, alarms.get(job.id), found.get(job.id)) for job in jobs}
 
 
 def _pending_calibrations(job: StoredJob, backend: Backend) -> list[CalibrationRun]:

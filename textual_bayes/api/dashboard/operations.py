@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 
 from textual_bayes.api.dashboard import problems
+from textual_bayes.api.dashboard.abstentions import streaks
 from textual_bayes.api.dashboard.forms import PostedForm
 from textual_bayes.api.dashboard.pages import page, page_router, see_other
 from textual_bayes.api.dashboard.problems import STOPPED_SECONDS, Outcomes, outcomes_of, page_of
@@ -60,13 +61,14 @@ def operations(
     troubled = jobs_in_trouble(storage.database)
     alarmed = {job.id for job in troubled if job.alarm}
     listed = _by_urgency(jobs, traffic, alarmed)
+    abstaining = streaks(storage, outcomes_of(latest, "prediction"), latest)
     return page(
         request,
         "operations.html",
         problems=[
             *problems.unready(faults),
             *problems.of_workers(workers, work),
-            *problems.of_traffic(latest, jobs, troubled),
+            *problems.of_traffic(latest, jobs, troubled, abstaining),
             *problems.of_jobs(troubled),
             *problems.of_stopped_runs(storage),
             *problems.of_caps(balances),

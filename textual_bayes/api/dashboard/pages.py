@@ -19,7 +19,7 @@ from textual_bayes.api.dashboard.labels import in_form_words
 from textual_bayes.common.text import percent, shorten, storable
 from textual_bayes.common.validation import describe_faults
 from textual_bayes.display import budgets, comparison, costs, fields, formatting
-from textual_bayes.display.verdict import out_of_100, verdict
+from textual_bayes.display.verdict import out_of_100
 from textual_bayes.errors import TextualBayesError
 from textual_bayes.web.problems import status_of
 
@@ -59,7 +59,6 @@ _templates.globals |= {
     "budgets": budgets,
     "comparison": comparison,
     "costs": costs,
-    "verdict_on": verdict,
     "version": __version__,
     "query": _query,
 }

@@ -1,8 +1,7 @@
 """What the operations page counts as wrong."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from textual_bayes.api.dashboard.status import RunStatus
 from textual_bayes.common.telemetry import Tally
 from textual_bayes.common.text import shorten
 from textual_bayes.display import formatting
+from textual_bayes.display.verdict import Streak
 from textual_bayes.schemas.spending import Balance
 from textual_bayes.storage import Storage
 from textual_bayes.storage.jobs import ServedJob
@@ -19,8 +19,6 @@ from textual_bayes.storage.monitoring import Activity, Watched, WorkerStatus, st
 LATELY_MINUTES = 5
 WORRYING_SHARE = 0.1
 """The failure rate of recent calls or predictions from which the page reports a problem."""
-FEWEST_ABSTENTIONS = 20
-"""A job that has abstained this many times in a row is reported."""
 SPENT_SHARE = 0.9
 STOPPED_SECONDS = 86_400
 STOPPED_SEARCHED = 200
@@ -83,7 +81,10 @@ def of_workers(workers: Sequence[WorkerStatus], work: Sequence[RunStatus[Any]]) 
 
 
 def of_traffic(
-    hour: Sequence[Activity], jobs: Sequence[ServedJob], troubled: Sequence[Watched]
+    hour: Sequence[Activity],
+    jobs: Sequence[ServedJob],
+    troubled: Sequence[Watched],
+    streaks: Mapping[str, Streak],
 ) -> Iterator[Problem]:
     # A process reports an outage every few seconds while it lasts, and a report is kept by its minute.
     for outcomes in outcomes_of([each for each in hour if each.minutes_ago <= 1], "outage").values():
@@ -98,25 +99,9 @@ def of_traffic(
                     f"{share:.0%} of the {noun} {name} failed in the last {LATELY_MINUTES} minutes."
                 )
     told = {job.id for job in troubled if job.answers_nothing}
-    for job_id, count in _abstentions_in_a_row(hour).items():
-        if count >= FEWEST_ABSTENTIONS and job_id in names and job_id not in told:
-            text = f"The job {names[job_id]} has abstained on all of its last {count:,} predictions."
-            yield Problem(text, f"/ui/jobs/{job_id}")
-
-
-def _abstentions_in_a_row(activity: Sequence[Activity]) -> dict[str, int]:
-    """Returns each job's abstentions in the minutes since it last gave an answer."""
-    predictions = [each for each in activity if each.event.kind == "prediction"]
-    answered = {
-        each.event.subject: each.minutes_ago for each in predictions if each.event.outcome == "answered"
-    }
-    counts = Counter[str]()
-    for each in predictions:
-        if each.event.outcome == "abstained" and each.minutes_ago < answered.get(
-            each.event.subject, math.inf
-        ):
-            counts[each.event.subject] += each.tally.number
-    return counts
+    for job_id, streak in streaks.items():
+        if job_id in names and job_id not in told:
+            yield Problem(f"The job {names[job_id]} {streak}.", f"/ui/jobs/{job_id}")
 
 
 def of_jobs(troubled: Sequence[Watched]) -> Iterator[Problem]:

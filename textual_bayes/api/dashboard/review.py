@@ -163,8 +163,9 @@ def _control(task: Task) -> str:
 
 
 def _keys(choices: Sequence[str]) -> list[str]:
-    """Returns the key of each of the first choices. On a scale from 0 to 3, the 1 key must not answer 0."""
-    return list(choices if set(choices) <= set(digits) else digits[1:])
+    """Returns each choice's key, or "" once they run out. A digit is its own, so that 1 never answers 0."""
+    free = (digit for digit in digits[1:] if digit not in choices)
+    return [choice if choice in set(digits) else next(free, "") for choice in choices]
 
 
 def _filled_in(item: StoredPrediction, task: Task, is_blind: bool) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from textual_bayes.api.dependencies import Backend
-from textual_bayes.display import formatting
+from textual_bayes.display import budgets, formatting
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.config import JobConfig
 from textual_bayes.schemas.runs import Run
@@ -60,13 +60,15 @@ def run_statuses(works: Sequence[V], backend: Backend) -> list[RunStatus[V]]:
     return [RunStatus(work, rates.get(work.id), backend.settings.lease_seconds) for work in works]
 
 
-def spend(job: Run, config: JobConfig | None = None) -> Spend:
+def spend(job: Run, config: JobConfig | None = None, charged: Usage | None = None) -> Spend:
     """Returns what a run has spent on hosted models, which alone are capped. A job brings its own config."""
     config = config or JobConfig.model_validate(getattr(job, "config", None))
     hosted = [role for role, model in config.roles.items() if not model.is_local]
-    if not hosted:
+    if not (hosted or budgets.hosted_roles(job)):
         return Spend("local only", None)
-    used = sum((job.usage.get(role, Usage()) for role in hosted), Usage())
+    used = budgets.spent(job, hosted)
+    if charged and charged.calls < used.calls:  # Two jobs share a role's usage, even if one's model is local.
+        used = charged
     spent = {"max_usd": used.usd, "max_calls": used.calls, "max_tokens": used.tokens}
     shares = {name: spent[name] / cap if cap else 1.0 for name, cap in job.budget.items() if cap is not None}
     if not shares:

@@ -13,8 +13,9 @@ from textual_bayes.api.dashboard.labels import LABELS
 from textual_bayes.api.dashboard.pages import page, page_router
 from textual_bayes.api.dashboard.previews import Preview, read_preview, start
 from textual_bayes.api.dependencies import Backend, CurrentBackend, CurrentPayer
+from textual_bayes.common.text import storable
 from textual_bayes.common.validation import parse
-from textual_bayes.errors import InvalidInput
+from textual_bayes.errors import InvalidInput, NotFound
 from textual_bayes.files.columns import split_choices
 from textual_bayes.files.labels import likely_choices
 from textual_bayes.jobs.fit.submit import draft_job
@@ -50,7 +51,7 @@ def new_job(request: Request, backend: CurrentBackend, like: Text = "", beta: Te
 def start_job(request: Request, form: PostedForm, backend: CurrentBackend, payer: CurrentPayer) -> Response:
 
     def draft(rows: list[dict[str, Any]], config: Mapping[str, Any]) -> Draft:
-        spec = _job_spec(form, config, rows)
+        spec = _job_spec(form, config, rows, _unshown(form, backend))
         return draft_job(spec, backend.models, payer, idempotency_key(form, spec))
 
     faults = Preview() if "columns" in form.values else _check_fields(form, backend)
@@ -72,7 +73,6 @@ def _page(request: Request, backend: Backend, values: Mapping[str, Any], preview
         values=values,
         preview=preview,
         holders=holders,
-        like=request.query_params.get("like"),
         providers=list(backend.settings.providers),
         priced=list(backend.settings.prices),
     )
@@ -106,21 +106,48 @@ def _part(name: str, model: Any, values: Mapping[str, Any]) -> Any:
         raise InvalidInput("; ".join(f"{name}.{each}" for each in str(error).split("; "))) from None
 
 
-def _job_spec(form: Form, config: Mapping[str, Any], rows: list[dict[str, Any]]) -> JobSpec:
+def _job_spec(
+    form: Form, config: Mapping[str, Any], rows: list[dict[str, Any]], kept: Mapping[str, Any]
+) -> JobSpec:
     return parse(
         JobSpec,
         {
+            **kept,
             "choices": _detected_choices(form, rows),
             **config,
             **form.given("name", "promote", "prompt", "constraints", "initial_prompt"),
             **form.given("decider", "demonstrations"),
             "examples": rows,
-            "models": form.given(*_MODELS),
-            "sampler": form.given(*_SAMPLER),
-            "calibration": promises(form, is_long="objective" in config),
+            "models": form.given(*_MODELS) | kept.get("models", {}),
+            "sampler": form.given(*_SAMPLER) | kept.get("sampler", {}),
+            "calibration": kept.get("calibration", {}) | promises(form, is_long="objective" in config),
             "budget": form.budget,
         },
     )
+
+
+def _unshown(form: Form, backend: Backend) -> dict[str, Any]:
+    """Returns the settings that have no field, of the job that the form was filled in from."""
+    if "like" not in form.values:
+        return {}
+    try:
+        job = backend.storage.jobs.get(storable(form.values["like"]))
+    except NotFound:
+        raise InvalidInput("the job that you came from has been deleted: start from “New job”") from None
+    config, before = job.config, _values_of(job)
+    same = {name for name in (*_MODELS, "answers", "decider") if form.values.get(name) == before.get(name)}
+    kept: dict[str, Any] = {"models": {role: spec for role, spec in config.models if spec and role in same}}
+    if "answers" not in same:
+        return kept
+    # A default that was chosen for other models may not suit the new ones, or may cost far more with them.
+    is_alike = same >= {"answer", "critic", "prior", "decider"}
+    dropped = set() if is_alike else {"moves", "warmup_moves", "max_steps"}
+    return kept | {
+        "sampler": config.sampler.model_dump(exclude={*_SAMPLER, *dropped}),
+        "voting": config.voting,
+        "calibration": job.calibration_options.model_dump(include={"delta", "required_fraction"}),
+        "structured_output": config.structured_output if is_alike else None,
+    }
 
 
 def _kind_of_answer(form: Form) -> dict[str, Any]:
@@ -174,6 +201,7 @@ def _values_of(job: StoredJob) -> dict[str, Any]:
         **config.budget.model_dump(),
         **{role: model.name for role, model in config.models if model},
         **promise_values(job),
+        "like": job.id,
         "answers": "text" if kind == "number" else kind,
         "choices": choices.getvalue(),
         "tolerance": config.tolerance or None,
