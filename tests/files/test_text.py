@@ -68,9 +68,45 @@ def test_a_stray_quote_in_tsv_is_text(read):
     assert [example["input"] for example in examples] == ['"Great film', 'Quoted "well"', 'It ends"']
 
 
-def test_a_row_of_data_is_not_taken_for_the_header(read):
-    with pytest.raises(InvalidInput, match="no column for the input among 'message', 'kind'"):
-        read("a.csv", "message,kind\nWhere is it?,question\nLove it,praise\n", targets="ignored")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "message,kind\nWhere is it?,question\nLove it,praise\n",
+        ",message,kind\n0,Where is it?,question\n1,Love it,praise\n",
+        "message,kind\nWhere is it?,question,new\nWhy?,question\n",
+    ],
+)
+def test_a_row_of_data_does_not_stand_in_for_a_header_that_lacks_a_name(read, content):
+    with pytest.raises(InvalidInput, match=r"no column for the input among .*'message', 'kind'"):
+        read("a.csv", content, targets="ignored")
+
+
+def test_a_row_of_data_does_not_supply_the_targets_name(read):
+    with pytest.raises(InvalidInput, match="no column for the target among 'text', 'type', 'outcome'"):
+        read("a.csv", "text,type,outcome\nwhy,question,answer\nit broke,bug,fix\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",text,type\n0,why,question\n1,ok,praise\n",
+        ",,text,type\na,b,why,question\na,c,ok,praise\n",
+        "id,text,type,outcome\n2,why,question,answer\n3,ok,bug,fix\n",
+        "id,text,type,outcome\n\n2,why,question,answer\n\n3,ok,bug,fix\n",
+        "text,type,outcome\nwhy,question,answer\nok,bug,fix\n",
+        "text,,type\nwhy,x,question\nok,y,bug\n",
+        "text,type,\nwhy,question,urgent\nok,bug,\n",
+        "sep=,\ntext,type\nwhy,question\nok,text\n",
+    ],
+)
+def test_a_row_of_data_does_not_beat_the_header(read, notices, content):
+    assert read("a.csv", content, targets="ignored") == [{"input": "why"}, {"input": "ok"}]
+    assert notices == []
+
+
+def test_an_ordinary_cell_of_several_lines_gets_no_notice(read, notices):
+    read("a.csv", 'id,text,label\n1,"Hello, Ann,\n\nit came late, again.\nYours, Bo",a\n')
+    assert notices == []
 
 
 def test_inputs_alone(read):
@@ -136,6 +172,8 @@ def test_free_text_keeps_its_case(read, notices):
     ("name", "content"),
     [
         ("a.csv", 'Prompt,Classify it\n\nid,text,label\n1,"good, but slow",pos\n'),
+        ("a.csv", 'Prompt,Classify it\ntext,label\n"good, but slow",pos\n'),
+        ("a.csv", 'Prompt,Classify it\nid,text,kind\n1,"good, but slow",pos\n'),
         ("a.csv", 'Exported,2025-01-01\ntext,label\n"good, but slow",pos\n'),
         ("a.csv", "My reviews\n\ntext\ngood, but slow\n"),
         ("a.tsv", "text\ngood, but slow\n"),
@@ -158,7 +196,12 @@ def test_inputs_are_found_without_targets(read, name, content):
         ),
         (
             'text\tlabel\tnote\n"Great\tpos\nsize 5"\tneg\tn\n',
-            "line 2: a quoted cell holds tabs and line breaks",
+            "line 2: a quoted cell holds several lines that look like rows",
+        ),
+        ('label,text\na,"Great\nb,ok\nc,size 15"\n', "line 2: a quoted cell holds several lines"),
+        (
+            "Orders\nMay,2024\ntext,label\nGood,a\n",
+            "row 3 was read as the header, so the 2 rows above it were left out: 'Orders / May 2024'",
         ),
     ],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import Layout, NamedRow, plain
+from textual_bayes.files.columns import Layout, NamedRow, Seen, plain, up_to_two
 from textual_bayes.models.chat import Message, text_of
 from textual_bayes.task.definition import Question
 
@@ -17,14 +17,14 @@ _ROLES: dict[str, Any] = {
 }
 
 
-def flatten_chats(rows: Sequence[NamedRow], layout: Layout) -> list[NamedRow]:
+def flatten_chats(rows: Sequence[NamedRow], layout: Layout, seen: Seen) -> list[NamedRow]:
     """Returns the rows with each conversation turned into an input, a context and a target."""
     chats = {index: chat for index, row in enumerate(rows) if (chat := _find_chat(row))}
-    openings = {messages[0] for _, messages in chats.values()}
+    openings = seen.openings = up_to_two(seen.openings, (messages[0] for _, messages in chats.values()))
     # One system message on every row is the prompt, which the job is there to replace.
     shared = len(openings) == 1 and next(iter(openings)).role == "system"
     if shared:
-        text = shorten(openings.pop().content, 80)
+        text = shorten(next(iter(openings)).content, 80)
         layout.notify(
             f"the system message {text!r} is on every row, so it was left out. It would suit initial_prompt."
         )

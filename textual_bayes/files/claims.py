@@ -71,7 +71,7 @@ def _rows(file: File) -> Iterator[tuple[str, dict[str, str]]]:
         given = {"_".join(name.lower().split()): value for name, value in row.items()}
         cells = {name: "" if given.get(name) is None else str(given[name]).strip() for name in HEADER}
         if broken := [name for name in ("score", "correct") if isinstance(given.get(name), Unreadable)]:
-            raise InvalidInput(f"{place}: {broken[0]!r} holds {given[broken[0]]}")
+            raise InvalidInput(f"{place}: {broken[0]!r} holds {given[broken[0]].description}")
         # A stray note under the table would otherwise count as an answer without a false claim.
         if empty := [name for name in ("answer_number", "input") if not cells[name]]:
             raise InvalidInput(f"{place}: {empty[0]} is empty, so the row belongs to no answer")

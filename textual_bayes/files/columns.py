@@ -6,13 +6,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal
+from itertools import islice
+from typing import Any, Literal, TypeVar
 
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 NamedRow = tuple[str, dict[str, Any]]
 """A row's place in its file, such as "line 3", and its cells by column name."""
 Columns = str | int | Sequence[str | int] | None
@@ -45,7 +47,17 @@ class MissingColumn(InvalidInput):
 
 
 class Unreadable(str):
-    """An unreadable cell is a description of what it holds in place of a value, such as the error #N/A."""
+    """This is what a workbook's cell holds in place of a value: an error such as #N/A, or a bare formula."""
+
+    @property
+    def is_formula(self) -> bool:
+        return self.startswith("=")
+
+    @property
+    def description(self) -> str:
+        if self.is_formula:
+            return "a formula without a saved result: save it from a spreadsheet, or make it text"
+        return f"the error {self}"
 
 
 class Shown(str):
@@ -53,12 +65,33 @@ class Shown(str):
 
     value: Any
     number_format: str
+    unrounded: str
+    """The same text, with any decimals that the format hides."""
 
 
 class Renamed(str):
     """This is the name made up for a column whose own is blank, or is also another's."""
 
     original: str
+
+
+@dataclass
+class Seen:
+    """This is what decides how all of a file's rows are read. It is carried from one batch to the next."""
+
+    paths: frozenset[str] = frozenset()
+    """The paths given by the user that some row has."""
+    openings: frozenset[Any] = frozenset()
+    """The first messages of chats."""
+    alpaca_columns: frozenset[str] = frozenset()
+    instructions: frozenset[str] = frozenset()
+    has_inputs: bool = False
+    """Whether any instruction comes with an input."""
+
+
+def up_to_two(known: frozenset[T], more: Iterable[T]) -> frozenset[T]:
+    """Returns enough of the values to tell whether they are all the same."""
+    return known if len(known) > 1 else frozenset(islice(known.union(more), 2))
 
 
 @dataclass(frozen=True)

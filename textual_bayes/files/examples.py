@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.chats import flatten_chats
-from textual_bayes.files.columns import Columns, Layout, NamedRow, Unreadable
+from textual_bayes.files.columns import Columns, Layout, NamedRow, Seen, Unreadable
 from textual_bayes.files.decoding import File
 from textual_bayes.files.doubts import Labelled, describe, mistakes
 from textual_bayes.files.exports import flatten_annotations, join_instructions, with_paths
@@ -214,8 +214,13 @@ def _flat_rows(source: Iterator[NamedRow], layout: Layout, most: int | None) -> 
     rows = list(islice(source, most and most + 1))
     if most and len(rows) > most:
         raise InvalidInput(f"holds more than the limit of {most:,} examples")
-    tasks = list(flatten_annotations(with_paths(rows, layout), layout))
-    return join_instructions(flatten_chats(tasks, layout), layout)
+    return flatten(rows, layout, Seen())
+
+
+def flatten(rows: Sequence[NamedRow], layout: Layout, seen: Seen) -> Sequence[NamedRow]:
+    """Returns the rows with their paths followed and their chats taken apart, and adds them to `seen`."""
+    tasks = list(flatten_annotations(with_paths(rows, layout, seen), layout))
+    return join_instructions(flatten_chats(tasks, layout, seen), layout, seen)
 
 
 def _without_bad_rows(reading: Reading, faults: dict[int, str], layout: Layout) -> Reading:
@@ -240,7 +245,7 @@ def question_of(cells: dict[str, Any], matched: dict[str, list[str]]) -> dict[st
     """Returns a row's input, and its context if it has one."""
     for name in (name for names in matched.values() for name in names):
         if isinstance(cells[name], Unreadable):
-            raise InvalidInput(f"{name!r} holds {cells[name]}")
+            raise InvalidInput(f"{name!r} holds {cells[name].description}")
     question = {}
     for field in ("input", "context"):
         names = matched.get(field, [])

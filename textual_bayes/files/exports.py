@@ -4,20 +4,31 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from textual_bayes.files.columns import INSTRUCTION, Layout, NamedRow, plain
+from textual_bayes.files.columns import (
+    FAULT,
+    INSTRUCTION,
+    Layout,
+    NamedRow,
+    Seen,
+    Unreadable,
+    plain,
+    up_to_two,
+)
+from textual_bayes.files.json_rows import cell_text
 
 _STEP = re.compile(r"[^.\[\]]+")
 _RESULT_VALUES = ("choices", "rating", "number", "text", "datetime")
 """Where Label Studio keeps the label of a whole task."""
 
 
-def with_paths(rows: Sequence[NamedRow], layout: Layout) -> Sequence[NamedRow]:
+def with_paths(rows: Sequence[NamedRow], layout: Layout, seen: Seen) -> Sequence[NamedRow]:
     """Returns the rows with a column for each path, such as `data.text`, that the user gave."""
     given = [name for field in ("input", "context", "target") for name in layout.named(field)]
     for path in (name for name in given if len(_STEP.findall(name)) > 1):
         steps = _STEP.findall(path)
         found = [_follow(cells, steps) for _, cells in rows]
-        if any(value is not None for value in found):
+        if path in seen.paths or any(value is not None for value in found):
+            seen.paths |= {path}
             rows = [(place, cells | {path: value}) for (place, cells), value in zip(rows, found, strict=True)]
     return rows
 
@@ -64,25 +75,35 @@ def _results(annotation: dict[str, Any]) -> dict[str, Any]:
     return labels
 
 
-def join_instructions(rows: Sequence[NamedRow], layout: Layout) -> Sequence[NamedRow]:
+def join_instructions(rows: Sequence[NamedRow], layout: Layout, seen: Seen) -> Sequence[NamedRow]:
     """Returns the rows with each instruction in front of its input, unless one is shared, like a prompt."""
-    names = {plain(name): name for _, cells in rows[:100] for name in cells}
-    if layout.named("input") or layout.named("context") or not {INSTRUCTION, "input"} <= names.keys():
+    if layout.named("input") or layout.named("context"):
+        return rows
+    present = {name for _, cells in rows for name in cells}
+    seen.alpaca_columns |= {name for name in present if plain(name) in (INSTRUCTION, "input")}
+    names = {plain(name): name for name in sorted(seen.alpaca_columns)}
+    if len(names) < 2:
         return rows
     first, second = names[INSTRUCTION], names["input"]
-    pairs = [(cells.get(first) or "", cells.get(second) or "") for _, cells in rows]
-    if not all(isinstance(text, str) for pair in pairs for text in pair) or (
-        len({instruction for instruction, _ in pairs}) == 1 and all(text.strip() for _, text in pairs)
-    ):
+    pairs = {index: pair for index, (_, cells) in enumerate(rows) if (pair := _texts(cells, first, second))}
+    seen.instructions = up_to_two(seen.instructions, (pair[0] for pair in pairs.values() if any(pair)))
+    seen.has_inputs |= any(text for _, text in pairs.values())
+    if not pairs or (len(seen.instructions) == 1 and seen.has_inputs):
         return rows
     layout.notify(
         f"each input is {first!r} followed by {second!r}. Choose with {layout.option('input_column')}."
     )
-    return [
-        (
-            place,
-            {name: cell for name, cell in cells.items() if name != first}
-            | {second: "\n\n".join(text.strip() for text in pair if text.strip())},
-        )
-        for (place, cells), pair in zip(rows, pairs, strict=True)
-    ]
+    joined = list(rows)
+    for index, pair in pairs.items():
+        place, cells = rows[index]
+        others = {name: cell for name, cell in cells.items() if name != first}
+        joined[index] = place, others | {second: "\n\n".join(filter(None, pair))}
+    return joined
+
+
+def _texts(cells: dict[str, Any], *names: str) -> list[str]:
+    """Returns the texts of some cells, or none for a bad row, which must not change how others are read."""
+    own = [cells.get(name) for name in names]
+    if FAULT in cells or any(isinstance(cell, Unreadable | list | dict | bytes) for cell in own):
+        return []
+    return [cell_text("input", cell) for cell in own]

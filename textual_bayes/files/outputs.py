@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
 from itertools import islice
@@ -20,7 +20,8 @@ from typing import Any, BinaryIO
 
 from textual_bayes.common.text import storable
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.columns import Renamed, Shown, plain
+from textual_bayes.files.cells import to_json, to_text, value_of
+from textual_bayes.files.columns import Renamed, Shown, Unreadable, plain
 from textual_bayes.files.sheets import Sheet, Size
 from textual_bayes.files.writing import SHEET_ENCODING, as_text
 from textual_bayes.task.answers.json_text import Numeral
@@ -45,12 +46,12 @@ class Table:
     @property
     def headings(self) -> list[str]:
         """Returns the header, in which a column may be unnamed or share its name, as in the user's file."""
-        return [name.original if isinstance(name, Renamed) else name for name in self.columns]
+        return list(map(_heading, self.columns))
 
 
 def labelled_table(sheet: Sheet, labels: Iterable[Any]) -> Table:
     """Returns the sheet with its labels, which come in the order of their `row`. Other rows get an error."""
-    moved = renamed_columns(sheet)
+    moved = _new_names(sheet)
 
     def rows() -> Iterator[dict[str, Any]]:
         waiting = iter(labels)
@@ -70,13 +71,24 @@ def labelled_table(sheet: Sheet, labels: Iterable[Any]) -> Table:
 
 def renamed_columns(sheet: Sheet) -> dict[str, str]:
     """Returns a new name for each of the file's columns that is called like one of those added."""
+    return {
+        f"{name.original} ({name})" if isinstance(name, Renamed) else name: new
+        for name, new in _new_names(sheet).items()
+    }
+
+
+def _new_names(sheet: Sheet) -> dict[str, str]:
     taken, moved = set(map(plain, sheet.columns)), {}
-    for name in (name for name in sheet.columns if plain(name) in ADDED):
-        moved[name] = name.strip()
+    for name in (name for name in sheet.columns if plain(_heading(name)) in ADDED):
+        moved[name] = _heading(name).strip()
         while plain(moved[name]) in taken:
             moved[name] = f"original_{moved[name]}"
         taken.add(plain(moved[name]))
     return moved
+
+
+def _heading(name: str) -> str:
+    return name.original if isinstance(name, Renamed) else name
 
 
 def check_format(suffix: str, size: Size) -> None:
@@ -92,9 +104,11 @@ def check_format(suffix: str, size: Size) -> None:
     )
     for amount, limit, what in limits if suffix == ".xlsx" else ():
         if amount > limit:
-            raise InvalidInput(
-                f"xlsx holds {limit:,} {what}, and this file has {amount:,}: write CSV instead"
-            )
+            raise _too_much(amount, limit, what)
+
+
+def _too_much(amount: int, limit: int, what: str) -> InvalidInput:
+    return InvalidInput(f"xlsx holds {limit:,} {what}, and this file has {amount:,}: write CSV instead")
 
 
 def check_folder(path: Path) -> None:
@@ -149,13 +163,14 @@ def _write_delimited(file: BinaryIO, table: Table, separator: str = ",") -> None
 def _csv_cell(cell: Any) -> Any:
     if cell is None or isinstance(cell, int | float):
         return cell
-    text = _text(cell)
-    return text if _NUMBER.fullmatch(text) else as_text(text)  # -5 is no formula, and must not be changed.
+    text = to_text(cell)
+    # -5 is no formula, and must not be changed.
+    return text if _NUMBER.fullmatch(text.strip(" ")) else as_text(text)
 
 
 def _write_lines(file: BinaryIO, table: Table) -> None:
     for row in table.rows:
-        file.write(f"{_json(row)}\n".encode(errors="backslashreplace"))
+        file.write(f"{to_json(row)}\n".encode(errors="backslashreplace"))
 
 
 def _write_workbook(file: BinaryIO, table: Table) -> None:
@@ -175,9 +190,12 @@ def _write_workbook(file: BinaryIO, table: Table) -> None:
             return number
         if _is_plain(value) or value == "":
             return None if value == "" else value
-        text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", storable(_text(value)))
+        text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", storable(to_text(value)))
+        if len(text) > CELL_CHARACTERS:  # openpyxl would cut it short, and say nothing.
+            raise _too_much(len(text), CELL_CHARACTERS, "characters in a cell")
         cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"  # Otherwise `=1+1` would be a formula, and `#N/A` an error.
+        # Left to itself, openpyxl would take the text `=1+1` for a formula, and `#N/A` for an error.
+        cell.data_type = "e" if isinstance(value, Unreadable) and not value.is_formula else "s"
         return cell
 
     try:
@@ -192,9 +210,13 @@ def _is_plain(value: Any) -> bool:
     """Says whether a spreadsheet holds this value as it is. It keeps 15 digits, and no time zone."""
     if isinstance(value, int):
         return abs(value) < 10**15
-    if isinstance(value, float | Decimal):
+    if isinstance(value, float):
         return math.isfinite(value)
-    return value is None or (isinstance(value, date | time) and getattr(value, "tzinfo", None) is None)
+    if isinstance(value, Decimal):
+        return value.is_finite() and abs(value) < 10**15 and Decimal(f"{value:.15g}") == value
+    if isinstance(value, date | time):
+        return getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
+    return value is None or isinstance(value, timedelta)
 
 
 def _write_parquet(file: BinaryIO, table: Table) -> None:
@@ -210,41 +232,31 @@ def _write_parquet(file: BinaryIO, table: Table) -> None:
         while group := list(islice(rows, GROUP_ROWS)):
             cells = {name: [row.get(name) for row in group] for name in table.columns}
             for name, kind in kinds.items():
-                convert = _CONVERTERS.get(kind, lambda cell: cell)
+                convert = _CONVERTERS.get(kind, value_of)
                 cells[name] = [None if cell is None else convert(cell) for cell in cells[name]]
             writer.write_table(pyarrow.table(list(cells.values()), schema=schema))
 
 
 def _arrow_kind(types: set[type]) -> str:
     """Returns the Arrow type of a column that came with none. Unless all its cells agree, it is text."""
-    held = types - {type(None)}
-    if held == {int, float}:
-        return "double"
-    return _ARROW_KINDS.get(held.pop(), "string") if len(held) == 1 else "string"
+    return _ARROW_KINDS.get(frozenset(types - {type(None)}), "string")
 
 
-def _text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else _json(cell) if isinstance(cell, Mapping | list) else str(cell)
-
-
-def _json(value: Any) -> str:
-    """Returns a cell as JSON, in which a number that was read from JSON is spelt as it was."""
-    if isinstance(value, Numeral):
-        return value
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_json(str(name))}: {_json(each)}" for name, each in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_json, value))}]"
-    is_missing = isinstance(value, float) and not math.isfinite(value)
-    return _ENCODER.encode(None if is_missing else value)
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
-_ARROW_KINDS = {bool: "bool", int: "int64", float: "double", date: "date32", bytes: "binary"}
+_ARROW_KINDS: dict[frozenset[type], str] = {
+    frozenset({bool}): "bool",
+    frozenset({int}): "int64",
+    frozenset({float}): "double",
+    frozenset({int, float}): "double",
+    frozenset({date}): "date32",
+    frozenset({datetime}): "timestamp[us]",
+    frozenset({date, datetime}): "timestamp[us]",
+    frozenset({bytes}): "binary",
+}
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "string": lambda cell: storable(_text(cell)),
-    "double": float,
-    "int64": int,
+    "string": lambda cell: storable(to_text(cell)),
+    "double": lambda cell: float(value_of(cell)),
+    "int64": lambda cell: int(value_of(cell)),
+    "timestamp[us]": lambda cell: datetime.fromisoformat(str(cell)),
 }
 
 WRITERS: dict[str, Callable[[BinaryIO, Table], None]] = {

@@ -14,18 +14,15 @@ from typing import Any, NamedTuple
 
 from textual_bayes.common.text import UNSTORABLE, shorten, storable
 from textual_bayes.errors import InvalidInput
-from textual_bayes.files.chats import flatten_chats
-from textual_bayes.files.columns import FAULT, Layout, NamedRow
+from textual_bayes.files.cells import to_text, type_of
+from textual_bayes.files.columns import FAULT, Layout, NamedRow, Seen
 from textual_bayes.files.decoding import File
-from textual_bayes.files.examples import Source, question_of
-from textual_bayes.files.exports import flatten_annotations, join_instructions, with_paths
+from textual_bayes.files.examples import Source, flatten, question_of
 from textual_bayes.files.json_rows import python_rows
 from textual_bayes.files.streams import Stream, parquet_schema, stream_rows
-from textual_bayes.task.answers.json_text import Numeral
 
 LONGEST_TEXT = 1_000_000
 BATCH_ROWS = 10_000
-"""The rows that are read together. Whether all share an instruction is settled for each such batch."""
 
 
 class SheetRow(NamedTuple):
@@ -57,6 +54,9 @@ class Sheet:
     """A hash of what the rows ask, which the other columns and the file's format do not change."""
     faults: int = 0
     first_fault: str | None = None
+    _seen: Seen = field(default_factory=Seen)
+    _is_settled: bool = True
+    """Whether every batch of the last reading was read by the same rules."""
 
     @property
     def size(self) -> Size:
@@ -65,7 +65,8 @@ class Sheet:
     def __iter__(self) -> Iterator[SheetRow]:
         """Yields the rows again, and raises after the last if they are no longer the same."""
         digest, count = sha256(), 0
-        for _, row in self._rows(replace(self._layout, notify=lambda notice: None)):
+        quiet = replace(self._layout, notify=lambda notice: None)
+        for _, row in self._rows(self._read(quiet), quiet):
             if (count := count + 1) > self.count:
                 break
             digest.update(_as_bytes(row))
@@ -74,32 +75,47 @@ class Sheet:
             raise InvalidInput("the file has changed since its labelling began: put it back, or start again")
 
     def _survey(self) -> None:
+        """Reads the rows, and again if a late one changes how all are read, as a new instruction does."""
+        layout = replace(self._layout, notify=cache(self._layout.notify))
+        while True:
+            notices: list[str] = []
+            self._measure(self._rows(self._read(layout), replace(layout, notify=cache(notices.append))))
+            if self._is_settled:
+                break
+        for notice in notices:
+            layout.notify(notice)
+        if self.faults == self.count:
+            raise InvalidInput(self.first_fault or "holds no rows")
+
+    def _measure(self, rows: Iterable[tuple[str, SheetRow]]) -> None:
         digest, size = sha256(), 0
-        for place, row in self._rows(replace(self._layout, notify=cache(self._layout.notify))):
+        self.count, self.faults, self.first_fault = 0, 0, None
+        for place, row in rows:
             self.count += 1
             digest.update(asked := _as_bytes(row))
             size += len(asked)
             for name, cell in row.cells.items():
-                self.columns.setdefault(name, set()).add(_type_of(cell))
-                if isinstance(cell, str) and len(cell) > self.longest_cell:
-                    self.longest_cell = len(cell)
+                self.columns.setdefault(name, set()).add(type_of(cell))
+                if isinstance(cell, str | bytes | list | dict):
+                    self.longest_cell = max(self.longest_cell, len(to_text(cell)))
             if "error" in row.asked:
                 self.faults += 1
                 self.first_fault = self.first_fault or f"{place}: {row.asked['error']}"
-        if self.faults == self.count:
-            raise InvalidInput(self.first_fault or "holds no rows")
-        self.digest, self.row_bytes = digest.hexdigest(), size / self.count
+        self.digest, self.row_bytes = digest.hexdigest(), size / max(1, self.count)
 
-    def _rows(self, layout: Layout) -> Iterator[tuple[str, SheetRow]]:
+    def _rows(self, rows: Iterator[NamedRow], layout: Layout) -> Iterator[tuple[str, SheetRow]]:
         @lru_cache(256)  # Rows nearly always have the same columns.
         def match(names: tuple[str, ...]) -> dict[str, list[str]]:
             for notice in layout.passed_over(list(names)):
                 layout.notify(notice)
             return layout.match(list(names))
 
-        rows = self._read(layout)
+        first: Seen | None = None
         while batch := list(islice(rows, BATCH_ROWS)):
-            for (place, cells), flat in zip(batch, _flattened(batch, layout), strict=True):
+            flats, self._seen = _flattened(batch, layout, self._seen)
+            first = first or self._seen
+            self._is_settled = first == self._seen
+            for (place, cells), flat in zip(batch, flats, strict=True):
                 try:
                     asked = _asked(flat, match)
                 except InvalidInput as error:
@@ -134,19 +150,21 @@ def open_sheet(source: Source | File | Iterable[str], layout: Layout) -> Sheet:
     return sheet
 
 
-def _flattened(batch: Sequence[NamedRow], layout: Layout) -> Sequence[dict[str, Any]]:
-    """Returns each row's cells as `fit` would see them, with paths followed and chats taken apart."""
+def _flattened(batch: Sequence[NamedRow], layout: Layout, seen: Seen) -> tuple[list[dict[str, Any]], Seen]:
+    """Returns each row's cells as `fit` would see them, and what has been seen with this batch."""
+    more = replace(seen)
     try:
-        tasks = list(flatten_annotations(with_paths(batch, layout), layout))
-        return [cells for _, cells in join_instructions(flatten_chats(tasks, layout), layout)]
+        return [cells for _, cells in flatten(batch, layout, more)], more
     except InvalidInput as error:
         if len(batch) == 1:
-            return [{FAULT: str(error)}]
+            return [{FAULT: str(error)}], seen
     # The others must be read as they would be without the bad rows.
     quiet = replace(layout, notify=lambda notice: None)
-    alone = [_flattened([row], quiet)[0] for row in batch]
-    good = iter(_flattened([row for row, own in zip(batch, alone, strict=True) if FAULT not in own], layout))
-    return [own if FAULT in own else next(good) for own in alone]
+    alone = [_flattened([row], quiet, seen)[0][0] for row in batch]
+    good = [row for row, own in zip(batch, alone, strict=True) if FAULT not in own]
+    flats, seen = _flattened(good, layout, seen)
+    rest = iter(flats)
+    return [own if FAULT in own else next(rest) for own in alone], seen
 
 
 def _asked(cells: dict[str, Any], match: Callable[[tuple[str, ...]], dict[str, list[str]]]) -> dict[str, str]:
@@ -159,13 +177,6 @@ def _asked(cells: dict[str, Any], match: Callable[[tuple[str, ...]], dict[str, l
         if found := UNSTORABLE.search(text):
             raise InvalidInput(f"the {name} holds U+{ord(found[0]):04X}, which is not text")
     return question
-
-
-def _type_of(cell: Any) -> type:
-    """Returns a cell's type. A number from JSON is held as its text, and a very long one stays so."""
-    if isinstance(cell, Numeral):
-        return float if not cell.lstrip("-").isdecimal() else int if len(cell) < 19 else str
-    return str if type(cell) is int and cell.bit_length() > 63 else type(cell)
 
 
 def _as_bytes(row: SheetRow) -> bytes:

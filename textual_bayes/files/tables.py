@@ -3,19 +3,25 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import islice
+from statistics import median_low
 
+from textual_bayes.common.text import shorten
 from textual_bayes.errors import InvalidInput
 from textual_bayes.files.columns import FAULT, Layout, NamedRow, Renamed, is_usual, plain
+from textual_bayes.files.quoting import (
+    BAD_QUOTE,
+    Lines,
+    Misquoted,
+    Row,
+    filled_width,
+    may_hide_rows,
+    split_rows,
+)
 from textual_bayes.task.answers.amounts import read_amounts
 from textual_bayes.task.answers.schema import branches
-
-Row = tuple[int, list[str]]
-"""A row's number in its file, and its cells in order. Readers leave out empty rows."""
-Lines = Callable[[], Iterator[str]]
-"""A function that gives a text's lines, from the first, each time that it is called."""
 
 LONGEST_CELL = 64 * 2**20
 TITLE_ROWS = 20
@@ -23,7 +29,6 @@ TITLE_ROWS = 20
 SEPARATORS = ",\t;|"
 
 _SEPARATOR_LINE = re.compile(r'"?sep=."?\n')
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class MadeUp(list[str]):
@@ -33,7 +38,7 @@ class MadeUp(list[str]):
 def delimited_rows(text: str, layout: Layout) -> Iterator[NamedRow]:
     """Returns the rows of CSV or TSV. A cell stays the text that was typed: `007` is not 7."""
     separator, header = _find_separator(text, layout)
-    names = name_columns(header, layout)
+    names = name_columns(header, _top(text, separator), layout)
     rows = _named_rows(partial(io.StringIO, text), separator, header, names, layout)
     if separator == ";" and (columns := _number_columns(names, layout)):
         return _with_decimal_points(list(rows), columns, layout)
@@ -41,21 +46,21 @@ def delimited_rows(text: str, layout: Layout) -> Iterator[NamedRow]:
 
 
 def delimited_lines(top: str, lines: Lines, layout: Layout) -> Iterator[NamedRow]:
-    """Returns the rows of a table that may not fit in memory. One with too many cells gets a `FAULT`."""
+    """Returns the rows of a table that may not fit in memory. One that is malformed gets a `FAULT`."""
     separator, header = _find_separator(top, layout)
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    return _named_rows(lines, separator, header, name_columns(header, layout), layout, is_lenient=True)
+    names = name_columns(header, _top(top, separator), layout)
+    return _named_rows(lines, separator, header, names, layout, is_lenient=True)
 
 
 def _named_rows(
     lines: Lines, separator: str, header: Row, names: list[str], layout: Layout, is_lenient: bool = False
 ) -> Iterator[NamedRow]:
-    named = max((place for place, name in enumerate(header[1], start=1) if name.strip()), default=0)
+    named, suspects = _extent(header[1]), []
     # A spreadsheet shows a cell with line breaks in one row, and hides a line that names the separator.
     hidden = sum(cell.count("\n") for cell in header[1]) + bool(_SEPARATOR_LINE.match(next(lines(), "")))
-    for line, cells in rows_under(
-        header, _rows(lines, separator, strict_below=header[0] + isinstance(header[1], MadeUp))
-    ):
+    first = header[0] + isinstance(header[1], MadeUp)
+    for line, cells in rows_under(header, split_rows(lines, separator, first, keeps_all=is_lenient)):
         place, row = name_cells(
             f"row {line - hidden} at line {line}" if hidden else f"line {line}", names, cells
         )
@@ -68,10 +73,18 @@ def _named_rows(
             if not is_lenient:
                 raise InvalidInput(fault)
             row |= {names[-1]: separator.join(cells[len(names) - 1 :]), FAULT: fault}
-        if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
-            layout.notify(f"line {line}: a quoted cell holds tabs and line breaks. Check for a stray quote.")
+        if isinstance(cells, Misquoted):
+            row[FAULT] = BAD_QUOTE
+        if may_hide_rows(cells, separator, named):
+            suspects.append(line)
         yield place, row
         hidden += sum(cell.count("\n") for cell in cells)
+    if suspects:
+        listed = shorten(", ".join(map(str, suspects[:20])), 60)
+        layout.notify(
+            f"line{'s' * (len(suspects) > 1)} {listed}: a quoted cell holds several lines that look like "
+            "rows, and was read as one cell. Check for a stray quote."
+        )
 
 
 def _number_columns(names: list[str], layout: Layout) -> list[str]:
@@ -129,8 +142,7 @@ def has_columns(text: str, layout: Layout) -> bool:
 
 def _find_separator(text: str, layout: Layout) -> tuple[str, Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = partial(io.StringIO, text)
-    tops = {separator: list(islice(_rows(lines, separator), TITLE_ROWS)) for separator in SEPARATORS}
+    tops = {separator: _top(text, separator) for separator in SEPARATORS}
     found = {separator: row for separator, top in tops.items() if (row := find_header(top, layout))}
     if found:
         best = max(
@@ -143,44 +155,15 @@ def _find_separator(text: str, layout: Layout) -> tuple[str, Row]:
     return min(guesses.items(), key=lambda each: (len(each[1][1]) < 2, each[1][0], -len(each[1][1])))
 
 
+def _top(text: str, separator: str) -> list[Row]:
+    return list(islice(split_rows(partial(io.StringIO, text), separator), TITLE_ROWS))
+
+
 def _strength(header: Row, top: Sequence[Row], layout: Layout) -> tuple[int, ...]:
     if not isinstance(header[1], MadeUp):
         return 1, layout.evidence(header[1]), len(header[1])
     # The separator splits every row alike. Text holds commas more often than it holds the others.
     return 0, len(header[1]) > 1, sum(len(cells) == len(header[1]) for _, cells in top)
-
-
-def _rows(lines: Lines, separator: str, strict_below: int | None = None) -> Iterator[Row]:
-    """Yields the filled rows. Quotes are checked from line `strict_below` on, as titles may misuse them."""
-    if separator == "\t" and _is_one_row_a_line(lines()):
-        yield from _tabbed_lines(lines())
-        return
-    skipped = max(0, (strict_below or 0) - 1)
-    strict = strict_below is not None
-    reader = csv.reader(
-        islice(lines(), skipped, None), delimiter=separator, skipinitialspace=True, strict=strict
-    )
-    line = skipped + 1
-    try:
-        for cells in reader:
-            if filled_width(cells):
-                yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InvalidInput(f"line {line}: a quote is not closed, or not doubled ({error})") from None
-
-
-def _is_one_row_a_line(lines: Iterable[str]) -> bool:
-    table = dropwhile(lambda line: "\t" not in line, lines)  # Title lines have no tabs.
-    return len({line.count("\t") for line in table if line.strip()}) == 1
-
-
-def _tabbed_lines(lines: Iterable[str]) -> Iterator[Row]:
-    """Yields a row for each line. Many programs write TSV without quoting, so a stray quote is text."""
-    for number, line in enumerate(lines, start=1):
-        if line.strip():
-            quoted = ((cell, _QUOTED.fullmatch(cell)) for cell in line.removesuffix("\n").split("\t"))
-            yield number, [match[1].replace('""', '"') if match else cell for cell, match in quoted]
 
 
 def find_header(top: Sequence[Row], layout: Layout) -> Row | None:
@@ -190,10 +173,62 @@ def find_header(top: Sequence[Row], layout: Layout) -> Row | None:
     fitting = [
         row
         for place, row in enumerate(top)
-        if layout.fits(row[1]) and (layout.evidence(row[1]) > 1 or _is_under_titles(row, top[:place]))
+        if layout.fits(row[1]) and not _is_data(row, top[:place], top[place + 1 :], layout)
     ]
     best = max(fitting, key=lambda row: (layout.evidence(row[1]), filled_width(row[1])), default=None)
     return best or _header_for_labels(top, layout)
+
+
+def _is_data(row: Row, above: Sequence[Row], below: Sequence[Row], layout: Layout) -> bool:
+    """Says whether a row with the right names is only a row of a table, with a label such as "question"."""
+    if not above:
+        return False
+    cells, evidence = row[1], layout.evidence(row[1])
+    if evidence < 2 and not _is_under_titles(row, above):
+        return True
+    found = {name for field in layout.required for name in layout.candidates(field, cells)}
+    others = list(rows_under(row, below))
+    if any(filled_width(own) > 1 for _, own in above) and all(
+        _recurs(name, cells.index(name), others) for name in found
+    ):
+        return True
+    return any(_heads(own, row, above[-1], below, layout) for _, own in above if layout.evidence(own))
+
+
+def _is_under_titles(row: Row, above: Sequence[Row]) -> bool:
+    """Returns whether the rows above look like titles. If not, a cell that says "question" may be data."""
+    widest, width = max(filled_width(cells) for _, cells in above), filled_width(row[1])
+    if width == widest == 1:
+        return len(above) == 1 or above[-1][0] < row[0] - 1
+    # pandas leaves the first heading blank.
+    return width > widest and not any(filled_width(own) > 1 and _is_over(own, row[1]) for _, own in above)
+
+
+def _is_over(headings: list[str], cells: list[str]) -> bool:
+    """Says whether the first row has a heading for each of the cells, after any that it leaves blank."""
+    return _extent(headings) == _extent(cells) and not _has_gaps(headings)
+
+
+def _heads(names: list[str], row: Row, above: Row, below: Sequence[Row], layout: Layout) -> bool:
+    """Says whether an earlier row that names a column is the header, and not a title such as "Prompt"."""
+    cells = row[1]
+    if not (layout.fits(names) or _is_over(names, cells)):
+        return False
+    if filled_width(names) > 1 and cells[0].strip().isdecimal():  # It is the row's number or id.
+        return True
+    is_narrow = _extent(names) < median_low(_extent(own) for _, own in (row, *below))
+    is_after_blank = row[0] > above[0] + 1 + "".join(above[1]).count("\n")
+    is_set_apart = _has_gaps(names) or all(map(is_usual, cells)) or is_after_blank
+    return not (is_narrow or (is_set_apart and layout.evidence(cells) > 1))
+
+
+def _extent(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, start=1) if cell.strip()), default=0)
+
+
+def _has_gaps(cells: list[str]) -> bool:
+    """Says whether there are blanks between filled cells, as there are between the titles of groups."""
+    return filled_width(cells) < _extent(cells[: _extent(cells)][::-1])
 
 
 def _header_for_positions(top: Sequence[Row], layout: Layout) -> Row | None:
@@ -229,7 +264,7 @@ def _recurs(cell: str, column: int, rows: Sequence[Row]) -> bool:
     return any(plain(cell) in map(plain, cells[column : column + 1]) for _, cells in rows)
 
 
-def name_columns(header: Row, layout: Layout) -> list[str]:
+def name_columns(header: Row, top: Sequence[Row], layout: Layout) -> list[str]:
     """Returns a different name for each column, once it is clear that those which are needed are there."""
     layout.match(header[1])
     if isinstance(header[1], MadeUp):
@@ -238,23 +273,31 @@ def name_columns(header: Row, layout: Layout) -> list[str]:
             f"it seems to have no header, so row {header[0] + 1} was read as its first example{guess}. "
             f"If it has one, give a name from it to {layout.option('input_column')}."
         )
+    elif titles := [
+        " ".join(filter(None, cells))
+        for line, cells in top
+        if line < header[0] and not cells[0].startswith("sep=")
+    ]:
+        left_out = "the row above it was" if len(titles) == 1 else f"the {len(titles)} rows above it were"
+        layout.notify(
+            f"row {header[0]} was read as the header, so {left_out} left out: "
+            f"{shorten(' / '.join(titles), 80)!r}."
+        )
     firsts = {name: place for place, name in reversed(list(enumerate(header[1], start=1))) if name.strip()}
     return [
-        name if firsts.get(name) == place else _renamed(name, place)
+        name if firsts.get(name) == place else renamed(name, place, firsts)
         for place, name in enumerate(header[1], 1)
     ]
 
 
-def _renamed(name: str, place: int) -> Renamed:
-    made_up = Renamed(f"column {place}")
+def renamed(name: str, place: int, taken: Container[str]) -> Renamed:
+    """Returns a name for a column whose own is blank or is another's."""
+    text = f"column {place}"
+    while text in taken:
+        text += "_"
+    made_up = Renamed(text)
     made_up.original = name
     return made_up
-
-
-def _is_under_titles(row: Row, above: Sequence[Row]) -> bool:
-    """Returns whether the rows above look like titles. If not, a cell that says "question" may be data."""
-    widest, width = max((filled_width(cells) for _, cells in above), default=0), filled_width(row[1])
-    return width > widest or (width == widest == 1 and (len(above) == 1 or above[-1][0] < row[0] - 1))
 
 
 def likeliest_header(top: Sequence[Row]) -> Row:
@@ -273,9 +316,5 @@ def name_cells(place: str, header: list[str], cells: list[str]) -> NamedRow:
     return place, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
-def filled_width(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
 def _bare(cells: list[str]) -> list[str]:
-    return [cell.lstrip("\ufeff") for cell in cells]
+    return [cell.lstrip("\ufeff ") for cell in cells]
