@@ -90,11 +90,11 @@ def _cell_pattern(separator: str) -> re.Pattern[str]:
 
 def may_hide_rows(cells: list[str], separator: str, width: int) -> bool:
     """Says whether a row's lines could each be a row, as when two stray quotes enclose them."""
-    counts = [line.count(separator) + 1 for line in separator.join(cells).split("\n")]
-    if len(counts) == 1:
+    if "\n" not in (text := separator.join(cells)):
         return False
     if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):  # Text has few tabs.
         return True
+    counts = [line.count(separator) + 1 for line in text.split("\n")]
     return min(counts) >= width > 1 and all(count == width for count in counts[1:-1])
 
 

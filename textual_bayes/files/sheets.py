@@ -95,9 +95,10 @@ class Sheet:
             digest.update(asked := _as_bytes(row))
             size += len(asked)
             for name, cell in row.cells.items():
-                self.columns.setdefault(name, set()).add(type_of(cell))
-                if isinstance(cell, str | bytes | list | dict):
-                    self.longest_cell = max(self.longest_cell, len(to_text(cell)))
+                kind = str if type(cell) is str else type_of(cell)  # Most cells are plain text.
+                self.columns.setdefault(name, set()).add(kind)
+                if kind in (str, bytes, list, dict) and (length := len(to_text(cell))) > self.longest_cell:
+                    self.longest_cell = length
             if "error" in row.asked:
                 self.faults += 1
                 self.first_fault = self.first_fault or f"{place}: {row.asked['error']}"
