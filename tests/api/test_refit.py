@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from sqlalchemy import update
 
 from tests.released.test_promises import restore
 from tests.support import helpdesk, world
@@ -13,8 +14,11 @@ from tests.support.helpdesk import PROMPT, Helpdesk, job, team_of, tickets
 from tests.support.service import scripted_service
 from textual_bayes.errors import Conflict, InvalidInput, ModelRefused, NotFound
 from textual_bayes.jobs.fit.plan import PROBE_ROWS
+from textual_bayes.jobs.refit.submit import draft_refit
 from textual_bayes.models.chat import Completion
 from textual_bayes.models.faults import ModelGone, with_remedy
+from textual_bayes.schemas.jobs import RefitRequest
+from textual_bayes.storage.tables import predictions
 
 SMALL = {"demonstrations": 0, "voting": {"samples": 1}}
 SAMPLED = job(70, **SMALL)
@@ -92,6 +96,8 @@ def test_corrections_teach_and_the_better_job_takes_the_name(service, desks):
     assert (done.parent, done.refit.teaching_rows, done.refit.comparison.verdict) == (live.id, 70, "better")
     assert service.client.job("desk").id == done.id
     assert f"better than {live.id}" in done.refit.summary
+    assert "It takes about as many calls." in done.refit.summary
+    assert any("may certify a later bound" in each for each in done.estimate.warnings)
     # The 30 corrections were picked by somebody, so only the other rows are compared.
     assert done.refit.comparison.rows == 40 + 40
 
@@ -131,6 +137,46 @@ def test_corrections_never_certify_a_later_bound(service, desks):
     certify = service.backend.storage.calibrations.examples(run.id, "certify")
     assert len(certify) >= 20
     assert {each.question.input for each in certify}.isdisjoint(row["input"] for row in corrections)
+
+
+def test_after_an_alarm_the_old_rows_no_longer_certify(service, desks):
+    live, client = start(service, desks, BOUNDED), service.client
+    desks["openai/desk"].skill = 0.2
+    correct(service, live, tickets(15, 500))
+    client.audit(live, 1)
+    with pytest.raises(InvalidInput, match=r"looks broken.*Review at least 5 more"):
+        client.refit(live, feedback=True)
+    correct(service, live, tickets(10, 515))
+    client.audit(live, 1)
+
+    done = refit(service, live, feedback=True)
+
+    assert new_roles(service, live, done) == {"certify": 25}
+    assert done.calibration.rows == 25
+    assert f"The bound of {live.id} looks broken" in done.refit.summary
+
+
+def test_picked_rows_do_not_certify_as_a_file_or_as_an_audit(service, desks):
+    live, client = start(service, desks, BOUNDED), service.client
+    picked = tickets(25, 500)
+
+    def drafted(**fields):
+        draft = draft_refit(live.id, RefitRequest(**fields), service.backend.storage, service.backend.models)
+        return draft.refit.certifying_rows, len(draft.corrections), " ".join(draft.warnings)
+
+    assert drafted(examples=picked)[:2] == (12, 0)
+    assert drafted(examples=picked, teach_only=True)[:2] == (0, 25)
+    correct(service, live, picked)
+    assert drafted(examples=picked)[:2] == drafted(examples=picked, feedback=True)[:2] == (0, 25)
+
+    client.audit(live, 1)
+    assert drafted(feedback=True)[:2] == (12, 0)
+    with service.backend.storage.database.writing() as connection:  # As if it was asked only hard rows.
+        connection.execute(update(predictions).values(abstain=True))
+    certifying, barred, warnings = drafted(feedback=True)
+    assert (certifying, barred, "the audit only teaches" in warnings) == (0, 25, True)
+    with pytest.raises(InvalidInput, match=r"are abstentions\. The audit is only as random"):
+        client.recalibrate(live, feedback=True)
 
 
 def test_nothing_that_is_stored_is_paid_for_again(service, desks):
@@ -174,6 +220,10 @@ def test_a_new_label_replaces_the_old_one_and_its_grades(service, desks):
     assert replies
     assert all(each.correct == (each.answer == wrong) for each in replies)
     assert (done.refit.relabelled_rows, roles(service, done)) == (1, roles(service, live))
+    # The live job's answer to that row is graded by the new label too.
+    before = {each.row: each for each in service.client.rows(live)}
+    right = sum(each.answer == (wrong if each.row == row else each.target) for each in before.values())
+    assert (done.refit.comparison.rows, done.refit.comparison.other.accuracy.value) == (40, right / 40)
 
 
 def test_a_worse_model_leaves_the_name_unless_the_live_one_has_gone(service, desks):
@@ -238,11 +288,16 @@ def test_a_refit_is_compared_with_the_job_that_has_the_name(service, desks):
     desks["openai/best"] = Helpdesk(skill=1)
     desks["openai/desk"].skill = 0.5
     first = service.run(OWN)
+    storage, models = service.backend.storage, service.backend.models
+    early = draft_refit(first.id, RefitRequest(), storage, models)
     live = refit(service, first, models={"answer": "openai/best"})
 
+    late = service.client.wait(storage.jobs.create(early))
     done = refit(service, first, tickets(5, 500))
 
     assert (done.refit.comparison.against, done.refit.is_held_back) == (live.id, True)
+    assert late.refit.comparison.against == first.id
+    assert late.warnings[0].startswith("it was not promoted, because it was not compared with the job")
     assert service.client.job("desk").id == live.id
 
 

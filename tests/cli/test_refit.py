@@ -23,13 +23,13 @@ def service(tmp_path_factory):
 def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service, monkeypatch):
     monkeypatch.setattr("textual_bayes.jobs.answering.MOST_UNITS", 2)
     old = service.client.job("desk")
-    more = write(tickets(30, 500, telling=True))
+    more = write(learned := tickets(30, 500, telling=True))
     assert json.loads(run("refit", "desk", more, "--estimate", "--json"))["calls"] > 0
     assert service.client.job("desk").id == old.id
 
-    new = json.loads(run("refit", "desk", more, "--json"))
+    new = json.loads(run("refit", "desk", more, "--teach-only", "--json"))
     arguments = ["--against", old.id, "--min-accuracy", "0.9", "--json"]
-    evaluation = json.loads(run("evaluate", "desk", write(UNSEEN), *arguments))
+    evaluation = json.loads(run("evaluate", "desk", write(UNSEEN + learned[:5]), *arguments))
 
     report, comparison = evaluation["report"], evaluation["report"]["comparison"]
     assert (evaluation["job"], new["parent"], list(report["methods"])) == (
@@ -40,12 +40,13 @@ def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service,
     assert (comparison["against"], comparison["rows"], comparison["verdict"]) == (old.id, 20, "better")
     answers = service.client.predict_batch(old, [row["input"] for row in UNSEEN])
     right = sum(each.answer == row["target"] for each, row in zip(answers, UNSEEN, strict=True))
-    assert comparison["other"]["accuracy"] == report["methods"]["against"]["accuracy"]
+    assert comparison["summary"].endswith("This leaves out 5 rows that one of the jobs has learned from.")
+    assert (report["unseen"]["rows"], report["methods"]["served"]["rows"]) == (20, 25)
     assert comparison["other"]["accuracy"]["value"] == right / 20
     assert sum(each["calls"] for each in evaluation["usage"].values()) <= evaluation["estimate"]["calls"]
 
     with pytest.raises(TextualBayesError, match=f"got {right} of 20 rows right"):
-        run("evaluate", old.id, write(UNSEEN), "--methods", "fixed", "--min-accuracy", "0.9")
+        run("evaluate", old.id, write(UNSEEN + tickets(3)), "--methods", "fixed", "--min-accuracy", "0.9")
 
 
 def test_a_comparison_that_cannot_be_made_is_refused(run, write, service):
@@ -53,6 +54,8 @@ def test_a_comparison_that_cannot_be_made_is_refused(run, write, service):
     assert (
         "between 0 and 1" in inprocess.run("evaluate", "desk", write(UNSEEN), *flags, env={}, status=1).stderr
     )
+    with pytest.raises(InvalidInput, match="has learned from every row"):
+        service.client.evaluate("desk", tickets(5), against="desk")
     with pytest.raises(NotFound, match="no job has the id or name"):
         run("evaluate", "desk", write(UNSEEN), "--against", "none")
     with pytest.raises(InvalidInput, match="the field `against` must name"):

@@ -37,6 +37,8 @@ def test_reviewing_every_abstention_first_does_not_skew_the_audit(storage):
     assert len(reported) == 360
     assert 0.14 < audit.count(("no",)) / len(audit) < 0.26  # A fifth of the traffic abstained.
     assert all(each.audited for each in store.with_targets(job.id, len(audit)))
+    strata = store.strata(job, audit_only=True)[None]
+    assert (sum(each.labelled for each in strata), sum(each.right for each in strata)) == (len(audit), 160)
 
 
 def test_later_traffic_joins_the_audit_without_undoing_it(storage):

@@ -24,7 +24,7 @@ def evaluate(
     ] = None,
     min_accuracy: Annotated[
         float | None,
-        typer.Option(help="Exit with 1 if the job gets less than this share of all rows right, such as 0.9."),
+        typer.Option(help="Exit with 1 if the job gets less than this share of new rows right, such as 0.9."),
     ] = None,
     calibration_file: Annotated[
         Path | None, typer.Option(help="Rows to calibrate on. By default, each fifth of FILE uses the rest.")
@@ -97,10 +97,12 @@ def _served_method(job: "Job") -> str:
 
 
 def _check_accuracy(report: "Report", least: float) -> None:
-    """Fails the command if too few rows were right. One that was refused or not graded counts as wrong."""
-    served = report.methods.get("served") or report.methods["posterior"]
-    right = round(served.accuracy.value * served.rows) if served.accuracy else 0
-    rows = served.rows + served.ungraded + served.failed
+    """Fails the command if too few rows were right, among those that the job did not learn from."""
+    if not (report.unseen and report.unseen.rows):
+        raise TextualBayesError(
+            "--min-accuracy needs rows that the job did not learn from, and there are none"
+        )
+    rows, right = report.unseen.rows, report.unseen.right
     if right / rows < least:
         raise TextualBayesError(
             f"the job got {right:,} of {rows:,} rows right ({right / rows:.3f}), "

@@ -24,6 +24,10 @@ def refit(
     feedback: Annotated[
         bool, typer.Option("--feedback", help="Add the predictions that have feedback.")
     ] = False,
+    teach_only: Annotated[
+        bool,
+        typer.Option("--teach-only", help="The file's rows were picked, so they must not certify a bound."),
+    ] = False,
     answer_model: Annotated[str | None, _model("answering model")] = None,
     fallback_model: Annotated[str | None, _model("fallback", is_optional=True)] = None,
     critic_model: Annotated[str | None, _model("critic")] = None,
@@ -51,6 +55,7 @@ def refit(
     optional = given(fallback=fallback_model, judge=judge_model)
     body = given(
         feedback=feedback,
+        teach_only=teach_only,
         models=given(answer=answer_model, critic=critic_model, prior=prior_model)
         | {role: None if model == NO_MODEL else model for role, model in optional.items()},
         name=name,

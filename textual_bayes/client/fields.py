@@ -46,6 +46,7 @@ class ExtendFields(TypedDict, total=False):
 
 class RefitFields(ExtendFields, total=False):
     feedback: bool
+    teach_only: bool
     models: Section
 
 

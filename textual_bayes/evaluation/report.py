@@ -136,10 +136,18 @@ class Comparison:
     other: Showing
     accuracy_gain: Figure
     coverage_gain: Figure | None
-    """Null unless both jobs abstain under the same bound."""
+    """Null unless both jobs abstain under the same bound, and neither seems to break it."""
     verdict: Literal["better", "worse", "unclear"]
     """It is `worse` if either interval lies below 0, and otherwise `better` if either lies above it."""
     summary: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A tally counts right answers. A row that was refused or not graded is not right."""
+
+    rows: int
+    right: int
 
 
 @dataclass(frozen=True)
@@ -151,4 +159,6 @@ class Report:
     factuality: dict[Method, list[FactualityPoint]] = field(default_factory=dict)
     """Each method's factuality curve, which takes the place of `methods` for long answers."""
     comparison: Comparison | None = None
-    """`served` beside the job that the evaluation was run `against`."""
+    """`served` beside the job that the evaluation was run `against`, on rows that neither learned from."""
+    unseen: Tally | None = None
+    """How `served`, or else `posterior`, did on the test rows that the job did not learn from."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from textual_bayes.errors import Conflict, NotFound
 from textual_bayes.jobs.estimate import estimate_recalibration
+from textual_bayes.jobs.rows import LEARNING_ROLES, current_rows, question_key, with_role
 from textual_bayes.models.chat import Usage
 from textual_bayes.schemas.config import JobConfig
 from textual_bayes.schemas.runs import Estimate
@@ -22,7 +23,35 @@ def obstacle(own: JobConfig, other: JobConfig) -> str | None:
     if own.is_long or other.is_long:
         return "long answers are not simply right or wrong"
     shapes = {(each.task.schema, frozenset(each.task.labels)) for each in (own, other)}
-    return "their answers have different fields" if len(shapes) > 1 else None
+    if len(shapes) > 1:
+        return "their answers have different fields"
+    theirs = _grading(other)
+    differences = (name for name, value in _grading(own).items() if value != theirs[name])
+    return next((f"they are graded by different {name}" for name in differences), None)
+
+
+def judge_of(config: JobConfig) -> str | None:
+    """Returns the model that grades a job's short answers, if one does."""
+    judge = config.models.judge
+    return judge.name if judge and config.task.answer_type.can_be_judged else None
+
+
+def _grading(config: JobConfig) -> dict[str, object]:
+    """Returns all that decides whether an answer is right. Without a tolerance, the other choices do not."""
+    task = config.task
+    return {
+        "types of answer": task.type_name,
+        "tolerances": task.tolerance or 0,
+        "scales": task.choices if task.tolerance else (),
+        "judges": judge_of(config),
+    }
+
+
+def new_to(jobs: Sequence[StoredJob], rows: Sequence[Example], storage: Storage) -> list[Example]:
+    """Returns the rows that none of these jobs has learned from."""
+    learned = [each for job in jobs for each in with_role(current_rows(job, storage), *LEARNING_ROLES)]
+    known = set(map(question_key, learned))
+    return [each for each in rows if question_key(each) not in known]
 
 
 def version_of(job: StoredJob) -> JobVersion:
@@ -37,7 +66,8 @@ def load_version(version: JobVersion, storage: Storage, models: Models) -> Store
     except NotFound:  # A worker would take that for the deletion of its own run.
         raise Conflict(f"{version.id}, or the calibration that it served, has been deleted") from None
     calibration = calibration and calibration.with_renamed(models.renamed)
-    return replace(job, calibration_id=version.calibration_id, calibration=calibration)
+    alarm = job.alarm if job.calibration_id == version.calibration_id else None
+    return replace(job, calibration_id=version.calibration_id, calibration=calibration, alarm=alarm)
 
 
 def as_served(job: StoredJob, storage: Storage, models: Models) -> Predictor:

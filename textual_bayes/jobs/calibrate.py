@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from textual_bayes.calibration.attempts import Attempt, Claim
 from textual_bayes.calibration.decider import FEWEST_ROWS, Calibration, Conditions
-from textual_bayes.calibration.selection import describe_bias
 from textual_bayes.calibration.tiers import with_tiers
 from textual_bayes.common.seeds import Key
 from textual_bayes.errors import InvalidInput
@@ -16,6 +15,7 @@ from textual_bayes.factuality.conformal import calibrate_claims
 from textual_bayes.jobs import rows
 from textual_bayes.jobs.answering import answer_rows, share_out, stored_answers
 from textual_bayes.jobs.estimate import estimate_recalibration, usual_replies
+from textual_bayes.jobs.feedback import feedback_bias
 from textual_bayes.jobs.labels import label_warnings, never_predicted
 from textual_bayes.jobs.learning import choose_committee
 from textual_bayes.jobs.review import checked_rows
@@ -185,17 +185,18 @@ def _feedback(job: StoredJob, config: JobConfig, storage: Storage, limit: int) -
     reported = storage.predictions.with_targets(job.id, limit)
     audit = [each for each in reported if each.audited]
     audited = rows.unseen([Example(1, each.question, each.targets) for each in audit], [])
-    if not (lacking := rows.lacking(config, audited)):
-        return audit
-    for calibration_id, strata in storage.predictions.strata(job).items():
-        served = job.calibration if calibration_id == job.calibration_id else None
-        if bias := describe_bias(strata, served.coverage if served else None):
-            raise InvalidInput(
-                f"feedback: it is not a random sample, so it cannot calibrate: {bias}. "
-                f"Review more of the audit, which is random ({lacking}), "
-                "or refit the job, which learns from any feedback"
-            )
-    return reported
+    lacking = rows.lacking(config, audited)
+    if bias := feedback_bias(job, storage, audit_only=not lacking):
+        remedy = (
+            f"Review more of the audit, which is random ({lacking})"
+            if lacking
+            else "The audit is only as random as what the job was asked. Bring a file of random inputs"
+        )
+        raise InvalidInput(
+            f"feedback: it is not a random sample, so it cannot calibrate: {bias}. "
+            f"{remedy}, or refit the job, which learns from any feedback"
+        )
+    return reported if lacking else audit
 
 
 def _feedback_warning(reported: Sequence[Reported]) -> str:

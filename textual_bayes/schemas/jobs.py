@@ -65,6 +65,8 @@ class RefitRequest(StrictModel):
     """Whether to add the job's stored predictions that have feedback."""
     examples: Examples = Field(default_factory=list)
     """More labelled rows. One that repeats a question of the job gives it a new label."""
+    teach_only: bool = False
+    """Whether the `examples` were picked, as abstentions are. They then teach, and never certify a bound."""
     models: ModelRoles = Field(default_factory=ModelRoles)
     """The models to replace. A role that is left out keeps the first job's model."""
     name: Name | None = None

@@ -21,6 +21,7 @@ from sqlalchemy import (
     literal,
     select,
     true,
+    tuple_,
     union_all,
     update,
 )
@@ -217,17 +218,20 @@ class PredictionStore:
             for row in [*audit.values(), *others][:limit]
         ]
 
-    def strata(self, job: StoredJob) -> dict[str | None, list[Stratum]]:
+    def strata(self, job: StoredJob, audit_only: bool = False) -> dict[str | None, list[Stratum]]:
         """Returns the job's predictions in strata, for each calibration under which some have feedback."""
         own, made = predictions.c, predictions.c.created_at
-        periods = (
-            select(own.calibration_id, func.min(made), func.max(made))
-            .where(own.job_id == job.id, _HAS_FEEDBACK, _KEPT)
-            .group_by(own.calibration_id)
-        )
         with self._database.reading() as connection:
+            is_labelled = _is_audited(connection, job.id) if audit_only else _HAS_FEEDBACK
+            periods = (
+                select(own.calibration_id, func.min(made), func.max(made))
+                .where(own.job_id == job.id, is_labelled, _KEPT)
+                .group_by(own.calibration_id)
+            )
             return {
-                calibration_id: _strata(connection, job, calibration_id, made.between(first, last))
+                calibration_id: _strata(
+                    connection, job, calibration_id, made.between(first, last), is_labelled
+                )
                 for calibration_id, first, last in connection.execute(periods).all()
             }
 
@@ -318,17 +322,28 @@ def _audited(connection: Connection, job_id: str, *columns: ColumnElement[Any]) 
     return list(takewhile(lambda row: row.has_feedback, connection.execute(query).all()))
 
 
+def _is_audited(connection: Connection, job_id: str) -> ColumnElement[bool]:
+    """Returns the condition for the predictions that `_audited` gives."""
+    audit = _audited(connection, job_id, *_AS_DRAWN)
+    return _DRAWN & (tuple_(*_AS_DRAWN) <= (audit[-1].drawn_at, audit[-1].lot)) if audit else false()
+
+
 def _strata(
-    connection: Connection, job: StoredJob, calibration_id: str | None, is_in_period: ColumnElement[bool]
+    connection: Connection,
+    job: StoredJob,
+    calibration_id: str | None,
+    is_in_period: ColumnElement[bool],
+    is_labelled: ColumnElement[bool],
 ) -> list[Stratum]:
     own = predictions.c
     rows = (
         select(
-            *own["abstain", "calibrated", "confidence", "correct"],
+            *own["abstain", "calibrated", "confidence"],
+            case((is_labelled, own.correct)).label("correct"),
             (own.answer if job.config.choices else literal("")).label("answer"),
             is_in_period.label("is_in_period"),
             case(*((own.confidence < limit, limit) for limit in CONFIDENCE_LIMITS), else_=1).label("band"),
-            _HAS_FEEDBACK.label("has_feedback"),
+            is_labelled.label("has_feedback"),
         )
         .where(own.job_id == job.id, own.calibration_id == calibration_id, _KEPT)
         .subquery()

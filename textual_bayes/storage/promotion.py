@@ -83,7 +83,8 @@ def offer_name(database: Database, connection: Connection, job_id: str) -> None:
     is_broken = job.refit and job.refit["live_fault"] and JobVersion(*job.against).id == holder.id
     # An extension's rows and bound are those that its parent had when it was asked for.
     chosen_at = max(held.chosen_at, holder.chosen_at if job.parent else 0)
-    if not promote and (reason := _reason_to_wait(job, new, None if is_broken else old, chosen_at)):
+    reason = _reason_to_wait(job, new, None if is_broken else old, chosen_at) or _refit_fault(job, holder)
+    if reason and not promote:
         warning = f"it was not promoted, because {reason}: the name {name!r} stays with {holder.id}"
         add_warnings(connection, job_id, [warning], first=True)
         return
@@ -129,10 +130,18 @@ def _reason_to_wait(run: AnyRow, new: Offer, old: Offer | None, chosen_at: float
     """Returns why a run must not go into service unasked. `old` is None if its model no longer answers."""
     if chosen_at > run.created_at:
         return "another was chosen after it was started"
-    if old and (objection := next(_objections(new, old, run.inherited or []), None)):
-        return objection
-    if run.refit and run.refit["is_held_back"]:
-        return "it did worse on the same rows" if run.refit["comparison"] else "it could not be compared"
+    return next(_objections(new, old, run.inherited or []), None) if old else None
+
+
+def _refit_fault(job: AnyRow, holder: AnyRow) -> str | None:
+    """Returns why a refit has not shown that it may replace the job which holds its name."""
+    if not job.refit:
+        return None
+    rival = JobVersion(*job.against)
+    if (rival.id, rival.calibration_id) != (holder.id, holder.calibration_id):
+        return "it was not compared with the job and the calibration that are now in service"
+    if job.refit["is_held_back"]:
+        return "it did worse on the same rows" if job.refit["comparison"] else "it could not be compared"
     return None
 
 

@@ -112,7 +112,7 @@ class StoredJob:
     """The job that the run is compared with."""
     refit: Refit | None = None
     corrections: tuple[int, ...] | None = None
-    """The rows that came from feedback outside an audit, and so can never certify."""
+    """The rows that were picked, relabelled or outdated by an alarm, and so can never certify."""
 
     @property
     def has_users_labels(self) -> bool:

@@ -13,10 +13,10 @@ from textual_bayes.evaluation.baselines import (
     unfiltered_step,
     with_personas,
 )
-from textual_bayes.evaluation.comparison import compare
-from textual_bayes.evaluation.questions import AskedRow, plan_questions
-from textual_bayes.evaluation.report import Method
-from textual_bayes.jobs.against import as_served, load_version
+from textual_bayes.evaluation.comparison import Rival, compare
+from textual_bayes.evaluation.questions import Answer, AskedRow, plan_questions
+from textual_bayes.evaluation.report import Comparison, Method, Tally
+from textual_bayes.jobs.against import as_served, load_version, new_to
 from textual_bayes.jobs.answering import answer_rows, stored_answers
 from textual_bayes.jobs.fit.build import ChainBuilder
 from textual_bayes.jobs.rows import question_key
@@ -29,8 +29,7 @@ from textual_bayes.sampler.target import Target
 from textual_bayes.schemas.evaluations import EvaluationOptions
 from textual_bayes.serving.claims import ClaimFilter
 from textual_bayes.serving.predictor import Predictor
-from textual_bayes.serving.service import stored_calibration
-from textual_bayes.storage.records import StoredJob
+from textual_bayes.storage.records import JobVersion, StoredJob
 from textual_bayes.task.definition import SYSTEM, Example, Parameter
 
 _OWN: set[Method] = {"posterior", "served", "best", "against"}
@@ -170,20 +169,40 @@ def _report(slice_: Slice) -> bool:
         return slice_.finish(
             result=score_claims(key, answers, config.calibration.required_fraction, questions)
         )
-    tested = slice_.job.calibration_id if slice_.job.calibration else None
-    served = stored_calibration(slice_.storage, tested) if tested else None
-    served = served and served.with_renamed(slice_.assembly.models.renamed)
+    assert slice_.job.owner is not None
+    tested = JobVersion(slice_.job.owner, slice_.job.calibration_id if slice_.job.calibration else None)
+    job = load_version(tested, slice_.storage, slice_.assembly.models)
     other = _other_job(slice_) if slice_.job.against else None
-    theirs = other.calibration if other else None
+    served, theirs = job.calibration, other.calibration if other else None
     report = score(key, answers, config.voting.rule, config.calibration.bound, served, questions, theirs)
+    method: Method = "served" if "served" in report.methods else "posterior"
+    if method in report.methods:
+        own = _unlearned(slice_, answers, [job], method)
+        report = replace(report, unseen=Tally(len(own), sum(bool(each.correct) for each in own)))
     if other:
-        sides = (
-            [each for each in answers if each.method == method and each.variant == "test"]
-            for method in ("served", "against")
-        )
-        pairs = zip(*sides, strict=True)
-        report = replace(report, comparison=compare(pairs, served, theirs, other.id))
+        report = replace(report, comparison=_comparison(slice_, answers, job, other))
     return slice_.finish(result=report)
+
+
+def _comparison(
+    slice_: Slice, answers: Sequence[Answer], job: StoredJob, other: StoredJob
+) -> Comparison | None:
+    own, theirs = (_unlearned(slice_, answers, [job, other], method) for method in ("served", "against"))
+    rivals = (Rival(each.id, each.calibration) for each in (job, other))
+    comparison = compare(zip(own, theirs, strict=True), *rivals)
+    left_out = sum(each.method == "served" and each.variant == "test" for each in answers) - len(own)
+    if comparison and left_out:
+        caveat = f"This leaves out {left_out:,} rows that one of the jobs has learned from."
+        return replace(comparison, summary=f"{comparison.summary} {caveat}")
+    return comparison
+
+
+def _unlearned(
+    slice_: Slice, answers: Sequence[Answer], jobs: Sequence[StoredJob], method: Method
+) -> list[Answer]:
+    """Returns a method's answers to the test rows that none of these jobs has learned from."""
+    rows = {each.row for each in new_to(jobs, slice_.examples("test"), slice_.storage)}
+    return [each for each in answers if each.method == method and each.variant == "test" and each.row in rows]
 
 
 def _options(slice_: Slice) -> EvaluationOptions:

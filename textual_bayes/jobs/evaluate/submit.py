@@ -7,7 +7,7 @@ from typing import get_args
 from textual_bayes.errors import InvalidInput
 from textual_bayes.evaluation.report import Method
 from textual_bayes.jobs import rows
-from textual_bayes.jobs.against import obstacle, version_of, with_calls_to
+from textual_bayes.jobs.against import new_to, obstacle, version_of, with_calls_to
 from textual_bayes.jobs.answering import share_out
 from textual_bayes.jobs.estimate import estimate_evaluation
 from textual_bayes.jobs.evaluate.phases import EVALUATION, evaluation_questions
@@ -40,6 +40,10 @@ def draft_evaluation(
     current = rows.current_rows(job, storage)
     training = rows.with_role(current, *LEARNING_ROLES)
     test = [replace(each, role="test") for each in to_examples(request.examples, job.config.task)]
+    if other and not new_to([job, other], test, storage):
+        raise InvalidInput(
+            "examples: one job or the other has learned from every row, so none can compare them"
+        )
     given = to_examples(request.calibration_examples, job.config.task, "calibration_examples", len(test) + 1)
     calibration = [replace(each, role="certify") for each in rows.unseen(given, [*training, *test])]
     warnings = leak_warnings(job, storage, len(given) - len(calibration))

@@ -12,10 +12,10 @@ from textual_bayes.calibration.attempts import Attempt
 from textual_bayes.calibration.decider import FEWEST_ROWS, Conditions
 from textual_bayes.common.seeds import Key
 from textual_bayes.errors import BudgetExhausted, ConfigurationError, Conflict, ModelError, ModelUnavailable
-from textual_bayes.evaluation.comparison import compare
+from textual_bayes.evaluation.comparison import Rival, compare
 from textual_bayes.evaluation.questions import Answer, AskedRow
 from textual_bayes.evaluation.report import Comparison, Method
-from textual_bayes.jobs.against import as_served, load_version, obstacle, version_of
+from textual_bayes.jobs.against import as_served, judge_of, load_version, obstacle, version_of
 from textual_bayes.jobs.answering import answer_rows, share_out
 from textual_bayes.jobs.rows import LEARNING_ROLES, current_rows, question_key, unseen, with_role
 from textual_bayes.jobs.runs import Slice
@@ -55,13 +55,20 @@ class Contest:
     ) -> "Contest":
         if certify := with_role(examples, "certify"):
             rows = unseen(certify, with_role(examples, *LEARNING_ROLES))
-        else:  # Corrections were picked for the live job's failings, and would flatter any other.
-            fair = set(asked).difference(corrections)
-            rows = [each for each in with_role(examples, "fit") if each.row in fair]
-        stored = dict(_unfitted_answers(live, storage))
-        answered = {each.row: stored[key] for each in rows if (key := _labelled(each)) in stored}
+        else:
+            rows = [each for each in with_role(examples, "fit") if each.row in asked]
+        stored = {
+            question_key(example): (example, each) for example, each in _unfitted_answers(live, storage)
+        }
+        answered = {
+            each.row: answer
+            for each in rows
+            if (found := stored.get(question_key(each))) and (answer := _regraded(*found, each, live))
+        }
+        # Corrections that are not among its own rows were picked for its failings, and flatter any other job.
+        others = [each for each in rows if each.row not in answered and each.row not in corrections]
         fitted = with_role(current_rows(live, storage), *LEARNING_ROLES)
-        return cls(answered, unseen([each for each in rows if each.row not in answered], fitted)[:MOST_ASKED])
+        return cls(answered, unseen(others, fitted)[:MOST_ASKED])
 
     @property
     def units(self) -> list[tuple[int, int]]:
@@ -69,20 +76,25 @@ class Contest:
         return [(start - len(self.due), size) for start, size in share_out(len(self.due))]
 
 
-def _labelled(example: Example) -> tuple[str, frozenset[str]]:
-    return question_key(example), frozenset(example.targets)
+def _regraded(then: Example, answer: Answer, now: Example, job: StoredJob) -> Answer | None:
+    """Returns a stored answer as graded by the row's present label, or None if that would take a judge."""
+    if set(then.targets) == set(now.targets):
+        return answer
+    if judge_of(job.config):
+        return None
+    is_correct, second = job.config.task.answer_type.is_correct, answer.fallback
+    second = second and replace(second, correct=is_correct(second.answer, now.targets))
+    return replace(answer, correct=is_correct(answer.answer, now.targets), fallback=second)
 
 
-def _unfitted_answers(
-    job: StoredJob, storage: Storage
-) -> Iterator[tuple[tuple[str, frozenset[str]], Answer]]:
+def _unfitted_answers(job: StoredJob, storage: Storage) -> Iterator[tuple[Example, Answer]]:
     """Yields the answers behind a job's calibration, to certify rows or from cross-validation."""
     for run_id in filter(None, [job.calibration_id, job.id]):
         if answers := storage.answers.page(run_id).items:
             examples = storage.jobs.examples(run_id)
             held_out = unseen(with_role(examples, "certify"), with_role(examples, *LEARNING_ROLES))
             rows = {each.row: each for each in held_out or with_role(examples, "fit")}
-            yield from ((_labelled(rows[each.row]), each) for each in answers if each.row in rows)
+            yield from ((rows[each.row], each) for each in answers if each.row in rows)
             return
 
 
@@ -119,7 +131,9 @@ def conclude(slice_: Slice) -> bool:
 def _findings(slice_: Slice, live: StoredJob) -> dict[str, object]:
     comparison, sentences, is_whole = _compare(slice_, live)
     # With nothing to go by, a refit may follow its own parent, but must not displace any other job.
-    is_held_back = comparison.verdict == "worse" if comparison else live.id != slice_.job.parent
+    # Nor may a new judge, which rules a comparison out, let a worse model slip through.
+    is_stranger = live.id != slice_.job.parent or judge_of(live.config) != judge_of(slice_.job.config)
+    is_held_back = comparison.verdict == "worse" if comparison else is_stranger
     is_silent = slice_.job.calibration is not None and slice_.job.calibration.coverage == 0
     fault = _fault(slice_, live) if is_held_back or is_silent or not is_whole else None
     if fault:
@@ -141,8 +155,8 @@ def _compare(slice_: Slice, live: StoredJob) -> tuple[Comparison | None, list[st
     fresh = {each.row: each for each in answers if each.variant == "test"}
     theirs, is_whole = contest.answered | fresh, len(fresh) == len(contest.due)
     pairs = [(each, theirs[each.row]) for each in answers if each.variant != "test" and each.row in theirs]
-    calibration = load_version(version_of(job), storage, slice_.assembly.models).calibration
-    comparison = compare(pairs, calibration, live.calibration, live.id)
+    own = load_version(version_of(job), storage, slice_.assembly.models)
+    comparison = compare(pairs, _rival(own, storage), _rival(live, storage))
     if comparison is None or comparison.rows < FEWEST_ROWS:
         rows = comparison.rows if comparison else 0
         lack = f"that takes {FEWEST_ROWS} rows that both answered and neither was fitted to, not {rows}"
@@ -151,6 +165,14 @@ def _compare(slice_: Slice, live: StoredJob) -> tuple[Comparison | None, list[st
     if storage.jobs.is_imported(live.id):
         sentences.append(f"{live.id} was imported, and may have been fitted to some of these rows.")
     return comparison, sentences, is_whole
+
+
+def _rival(job: StoredJob, storage: Storage) -> Rival:
+    """Returns a job with what a row usually costs it, going by the replies that it was learned from."""
+    committee = job.calibration.committee if job.calibration else None
+    replies = storage.deciders.transcript(job.calibration_id or job.id) or storage.deciders.transcript(job.id)
+    used, calls = sum((each.usage for each in replies.values()), Usage()), committee.calls if committee else 0
+    return Rival(job.id, job.calibration, bool(job.alarm), (calls, calls * used.usd / max(1, used.calls)))
 
 
 def _fault(slice_: Slice, live: StoredJob) -> str | None:

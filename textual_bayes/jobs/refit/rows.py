@@ -11,12 +11,16 @@ from textual_bayes.jobs.roles import (
     certify_rows,
     in_proportion,
     learning_key,
+    rows_for_promises,
     unquoted,
 )
-from textual_bayes.jobs.rows import LEARNING_ROLES, fewest_rows, question_key, unseen, with_role
+from textual_bayes.jobs.rows import LEARNING_ROLES, fewest_rows, lacking, question_key, unseen, with_role
 from textual_bayes.schemas.config import JobConfig
 from textual_bayes.storage.predictions import Reported
 from textual_bayes.task.definition import Example
+
+FEW_PICKED = 0.1
+"""Up to this share of some rows, those that were picked do not noticeably change what all of them show."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,10 @@ class Rows:
     relabelled: list[Example]
     certifying: list[Example]
     teaching: list[Example]
-    corrections: tuple[int, ...]
-    """The numbers of the teaching rows that somebody picked, and that are thus no random sample."""
+    corrections: int
+    """How many of the teaching rows somebody picked."""
+    barred: frozenset[int]
+    """The numbers of the rows that are no random sample of the traffic, and so must never certify."""
     withheld: int
     """The corrections that were left out, because their questions certify."""
 
@@ -46,37 +52,59 @@ class Rows:
         return replace(self, teaching=teaching)
 
 
-def add_rows(
-    config: JobConfig, old: Sequence[Example], given: Sequence[Example], reported: Sequence[Reported]
-) -> Rows:
-    """Returns the `old` rows with the `given` examples, which are numbered on from them, and the feedback."""
-    first = max((each.row for each in [*old, *given]), default=0) + 1
-    reports = dict(enumerate(reversed(reported), start=first))
-    feedback = [Example(row, each.question, each.targets) for row, each in reports.items()]
-    inherited = list(_with_new_labels(old, given, feedback))
+@dataclass(frozen=True)
+class Additions:
+    """These are the rows that a refit is given, by how they were chosen."""
 
-    brought, feedback = unquoted(config, unseen(given, old)), unquoted(config, feedback)
-    audited = [each for each in feedback if reports[each.row].audited]
-    picked = [each for each in feedback if not reports[each.row].audited]
-    wanted = _certify_target(config, [*old, *brought, *feedback]) - len(with_role(old, "certify"))
+    sample: Sequence[Example] = ()
+    """The rows of a file that is a random sample, numbered on from the parent's."""
+    picked: Sequence[Example] = ()
+    """The same for any other file."""
+    reported: Sequence[Reported] = ()
+    has_drifted: bool = False
+    """Whether the parent has an alarm, so that its own rows no longer stand for the traffic."""
+
+    def __bool__(self) -> bool:
+        return bool(self.sample or self.picked or self.reported)
+
+
+def add_rows(config: JobConfig, old: Sequence[Example], new: Additions) -> Rows:
+    """Returns the `old` rows with the `new` ones, each in its role."""
+    first = max((each.row for each in [*old, *new.sample, *new.picked]), default=0) + 1
+    reports = dict(enumerate(reversed(new.reported), start=first))
+    feedback = [Example(row, each.question, each.targets) for row, each in reports.items()]
+    if new.has_drifted:
+        old = [replace(each, role="fit") if each.role == "certify" else each for each in old]
+    inherited = list(_with_new_labels(old, new.sample, [*new.picked, *feedback]))
+    relabelled = [now for now, before in zip(inherited, old, strict=True) if now != before]
+
+    audited = unquoted(config, [each for each in feedback if reports[each.row].audited])
+    picked = unquoted(config, [*new.picked, *(each for each in feedback if not reports[each.row].audited)])
+    brought = unquoted(config, unseen(new.sample, [*old, *audited]))
     # An audit comes first, as it is a sample of the very traffic that the bound is for.
     shuffled = Key((config.sampler.seed, "audit")).random().sample(audited, len(audited))
-    drawn = {each.row for each in [*shuffled, *in_proportion(config, brought, "certify")][: max(0, wanted)]}
+    fair = [*shuffled, *in_proportion(config, brought, "certify")]
+    if new.has_drifted:
+        wanted = _certify_afresh(config, old, fair)
+    else:
+        wanted = _certify_target(config, [*old, *fair, *picked]) - len(with_role(old, "certify"))
+    drawn = {each.row for each in fair[: max(0, wanted)]}
 
     from_file = [each for each in brought if each.row in drawn]
     from_audit = _unflattering([each for each in audited if each.row in drawn], old, reports)
     # Traffic is split row by row, so a question that recurs in it may be on both sides, as it is in service.
-    taught = unseen([each for each in audited if each.row not in drawn], [*old, *from_file])
-    taught += unseen([each for each in brought if each.row not in drawn], [*from_audit, *taught])
+    taught = unseen([each for each in [*audited, *brought] if each.row not in drawn], old)
     certifying = [replace(each, role="certify") for each in [*from_file, *from_audit]]
     corrections = unseen(picked, [*old, *certifying, *taught])
     guarded = set(map(question_key, with_role([*old, *certifying], "certify")))
+    barred = [*corrections, *(old if new.has_drifted else _spoilt(old, relabelled))]
     return Rows(
         inherited,
-        [new for new, before in zip(inherited, old, strict=True) if new != before],
+        relabelled,
         certifying,
         [replace(each, role="fit") for each in [*taught, *corrections]],
-        tuple(sorted(each.row for each in corrections)),
+        len(corrections),
+        frozenset(each.row for each in barred),
         sum(question_key(each) in guarded for each in picked),
     )
 
@@ -122,9 +150,25 @@ def _certify_target(config: JobConfig, examples: Sequence[Example]) -> int:
     return target if target >= fewest_rows(config) else 0
 
 
+def _certify_afresh(config: JobConfig, old: Sequence[Example], fair: Sequence[Example]) -> int:
+    """Returns how many new rows certify where no old one may. Any others teach what has changed."""
+    ample = 2 * max(fewest_rows(config), rows_for_promises(config, fair))
+    wanted = max(ample, _certify_target(config, fair))
+    return len(fair) if lacking(config, unseen(fair[:wanted], old)) else wanted
+
+
+def _spoilt(old: Sequence[Example], relabelled: Sequence[Example]) -> list[Example]:
+    """Returns the old teaching rows that new labels have made unfit to certify.
+
+    People relabel the rows that a job disputes. Without many of those, the rest would flatter it too.
+    """
+    teaching, changed = with_role(old, *LEARNING_ROLES), with_role(relabelled, *LEARNING_ROLES)
+    return teaching if len(changed) > FEW_PICKED * len(teaching) else changed
+
+
 def _unflattering(
     audited: Sequence[Example], old: Sequence[Example], reports: Mapping[int, Reported]
 ) -> list[Example]:
     """Leaves out right answers to the parent's own rows, so that replaying those cannot flatter the bound."""
-    fitted = set(map(question_key, with_role(old, *LEARNING_ROLES)))
-    return [each for each in audited if not (reports[each.row].correct and question_key(each) in fitted)]
+    own = set(map(question_key, old))
+    return [each for each in audited if not (reports[each.row].correct and question_key(each) in own)]

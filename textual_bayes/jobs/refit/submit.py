@@ -14,31 +14,24 @@ from textual_bayes.jobs.fallback import fallback_warnings
 from textual_bayes.jobs.fit.defaults import suits_structured_output, with_moves
 from textual_bayes.jobs.fit.submit import digest, draft_fit
 from textual_bayes.jobs.labels import label_warnings
+from textual_bayes.jobs.refit.additions import gather
 from textual_bayes.jobs.refit.comparing import LIVE, Contest
 from textual_bayes.jobs.refit.reuse import Change
-from textual_bayes.jobs.refit.rows import Rows, add_rows, rows_to_ask
-from textual_bayes.jobs.roles import asked_rows, can_be_learned_from, learning_key
-from textual_bayes.jobs.rows import count_questions, current_rows, with_role
+from textual_bayes.jobs.refit.rows import FEW_PICKED, Additions, Rows, add_rows, rows_to_ask
+from textual_bayes.jobs.roles import asked_rows, can_be_learned_from, learning_key, rows_for_promises
+from textual_bayes.jobs.rows import count_questions, current_rows, fewest_rows, lacking, unseen, with_role
 from textual_bayes.models.budgets import Payer
 from textual_bayes.sampler.state import PRIOR_MOVES
 from textual_bayes.schemas.config import JobConfig
-from textual_bayes.schemas.examples import MOST_EXAMPLES, to_examples
 from textual_bayes.schemas.jobs import Refit, RefitRequest
 from textual_bayes.serving.connections import NO_SURROGATE, Models, check_models
 from textual_bayes.storage import Storage
-from textual_bayes.storage.predictions import Reported
 from textual_bayes.storage.records import PROMISES, Draft, Plan, StoredJob
 from textual_bayes.task.definition import Example
 
-FEW_CORRECTIONS = 0.1
-"""Up to this share of the rows, corrections do not noticeably lower a job's own figures."""
 IMPORTED = (
     "was imported without its labelled rows, which a refit starts from. Refit it on the server that made it, "
     "or fit a new job on those rows. Here, it can only be recalibrated on new rows or on feedback"
-)
-_RANDOM_ONLY = (
-    "some new examples may certify the bound, so they must be a random sample of your inputs. "
-    "Give rows that you picked, such as abstentions, as feedback"
 )
 
 
@@ -54,8 +47,10 @@ def draft_refit(
     if storage.jobs.is_imported(parent.id):
         raise Conflict(f"job {parent.id} {IMPORTED}")
     old = current_rows(parent, storage)
-    reported = _feedback(parent, request, MOST_EXAMPLES - len(old) - len(request.examples), storage)
-    config, rows = _with_rows(_settings(parent, request), old, request, reported)
+    new, doubts = gather(parent, old, request, storage)
+    config, rows = _with_rows(_settings(parent, request), old, new)
+    if parent.alarm:
+        _check_fresh_rows(parent, config, rows, doubts)
 
     change, is_taught_by_chains = Change(parent, config, models), config.is_scored and not config.is_learned
     keeps = change.keeps_samples(has_rows_to_score=is_taught_by_chains and bool(rows.teaching))
@@ -65,7 +60,8 @@ def draft_refit(
     _check_models(config, models, payer, keeps)
     warnings = [
         *label_warnings(config, request.examples, is_follow_up=True),
-        *_request_warnings(change, request, reported, storage),
+        *doubts,
+        *_request_warnings(change, request),
         *_row_warnings(config, rows),
         *fallback_warnings(config),
     ]
@@ -74,7 +70,7 @@ def draft_refit(
         parent=parent.id,
         plan=_plan(change, old, rows.examples, storage),
         inherited=PROMISES,
-        corrections=(*(parent.corrections or ()), *rows.corrections),
+        corrections=tuple(sorted(rows.barred.union(parent.corrections or ()))),
         refit=Refit(
             teaching_rows=len(rows.teaching),
             certifying_rows=len(rows.certifying),
@@ -85,15 +81,26 @@ def draft_refit(
         request_digest=idempotency_key and f"{parent.id} {digest(request)}",
     )
     draft = _without_sampling(draft, change, rows, storage) if keeps else draft
-    if request.examples and rows.certifying and config.calibration.promises and draft.estimate:
-        draft.estimate.warnings.append(_RANDOM_ONLY)
+    if draft.estimate and unseen(new.sample, old):
+        draft.estimate.warnings.append(
+            f"new examples may certify {'the' if config.calibration.promises else 'a later'} bound, "
+            "so they must be a random sample of your inputs. "
+            "If you picked them, as with abstentions, refit with teach_only (--teach-only)"
+        )
     return _with_comparison(draft, _live_job(parent, config, storage), storage, models)
 
 
-def _feedback(parent: StoredJob, request: RefitRequest, room: int, storage: Storage) -> list[Reported]:
-    if room < request.feedback:
-        raise InvalidInput(f"a job can hold {MOST_EXAMPLES:,} rows, and this refit would have more")
-    return storage.predictions.with_targets(parent.id, room) if request.feedback else []
+def _check_fresh_rows(parent: StoredJob, config: JobConfig, rows: Rows, doubts: Sequence[str]) -> None:
+    """Refuses a refit that could only certify a broken bound again, on the rows that it has outlived."""
+    fresh = unseen(rows.certifying, [])
+    if lack := lacking(config, fresh):
+        more = max(1, max(fewest_rows(config), rows_for_promises(config, fresh)) - len(fresh))
+        refusal = (
+            f"the bound of {parent.id} looks broken, so only new random rows can certify a refit, "
+            f"and {lack}. Review at least {more:,} more inputs of its audit and refit with feedback, "
+            "or bring a file of recent inputs that were drawn at random"
+        )
+        raise InvalidInput("; ".join([refusal, *doubts]))
 
 
 def _settings(parent: StoredJob, request: RefitRequest) -> JobConfig:
@@ -118,24 +125,20 @@ def _settings(parent: StoredJob, request: RefitRequest) -> JobConfig:
     return config
 
 
-def _with_rows(
-    config: JobConfig, old: Sequence[Example], request: RefitRequest, reported: Sequence[Reported]
-) -> tuple[JobConfig, Rows]:
+def _with_rows(config: JobConfig, old: Sequence[Example], new: Additions) -> tuple[JobConfig, Rows]:
     """Returns the rows, and the settings with the decider that they allow."""
-    first = max((each.row for each in old), default=0) + 1
-    given = to_examples(request.examples, config.task, first_row=first)
     # A plain vote was no choice if the job had too few rows for more, or is from the first release.
     had_no_choice = count_questions(old) < 2 * FEWEST_ROWS or (
         config.decider is None and config.calibration.fraction != 0
     )
-    if config.is_learned or (had_no_choice and config.objective == "labels" and (given or reported)):
+    if config.is_learned or (had_no_choice and config.objective == "labels" and new):
         learned = _learned(config)
-        rows = add_rows(learned, old, given, reported)
+        rows = add_rows(learned, old, new)
         is_ample = config.is_learned or count_questions(rows.examples) >= 2 * FEWEST_ROWS
         if is_ample and can_be_learned_from(rows.examples):
             return learned, rows
     config = config.model_copy(update={"decider": config.decider and "agreement"})
-    return config, add_rows(config, old, given, reported)
+    return config, add_rows(config, old, new)
 
 
 def _learned(config: JobConfig) -> JobConfig:
@@ -224,14 +227,10 @@ def _with_comparison(draft: Draft, live: StoredJob, storage: Storage, models: Mo
     return replace(draft, against=version_of(live), units=units, estimate=cost)
 
 
-def _request_warnings(
-    change: Change, request: RefitRequest, reported: Sequence[Reported], storage: Storage
-) -> Iterator[str]:
+def _request_warnings(change: Change, request: RefitRequest) -> Iterator[str]:
     parent, config = change.parent, change.config
-    if request.feedback and not reported:
-        yield f"no stored prediction of {parent.id} has feedback"
-    if not request.feedback and storage.predictions.with_targets(parent.id, 1):
-        yield f"some predictions of {parent.id} have feedback, which is used only if you ask for it"
+    if parent.alarm:
+        yield f"the bound of {parent.id} looks broken, so its rows now only teach, and new ones certify"
     if "answer" in request.models.model_fields_set and config.stages[-1].model:
         yield "the last stage names its own model, so models.answer does not replace it"
     if config.is_learned and not parent.config.is_learned:
@@ -245,9 +244,9 @@ def _row_warnings(config: JobConfig, rows: Rows) -> Iterator[str]:
         yield f"left out {rows.withheld:,} corrections, since their questions are among the certify rows"
     if not config.is_learned and (idle := len(with_role(rows.teaching, "fit"))):
         yield f"{idle:,} new rows teach it nothing, as a plain vote learns only from rows that chains score"
-    is_skewed = len(rows.corrections) > FEW_CORRECTIONS * len(rows.examples)
+    is_skewed = rows.corrections > FEW_PICKED * len(rows.examples)
     if is_skewed and config.is_learned and not with_role(rows.examples, "certify"):
         yield (
-            f"its accuracy and confidence are measured on rows that include {len(rows.corrections):,} "
+            f"its accuracy and confidence are measured on rows that include {rows.corrections:,} "
             "corrections. If those are harder than most inputs, the job is better than it says"
         )
