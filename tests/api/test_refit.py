@@ -153,6 +153,7 @@ def test_after_an_alarm_the_old_rows_no_longer_certify(service, desks):
 
     assert new_roles(service, live, done) == {"certify": 25}
     assert done.calibration.rows == 25
+    assert done.calibration.curve != service.backend.storage.deciders.get(done.id).checked.curve
     assert f"The bound of {live.id} looks broken" in done.refit.summary
 
 

@@ -36,6 +36,7 @@ from textual_bayes.storage.records import PROMISES, Draft, StoredDecider, Stored
 from textual_bayes.task.answers.structured import Structured
 from textual_bayes.task.definition import Example, Question
 
+_BARRED = "cannot certify, as they were picked or are out of date, or many were relabelled: bring new rows"
 _SELECTED = (
     "feedback calibrates truly only if it comes for a random share of all predictions, abstentions included"
 )
@@ -70,6 +71,9 @@ def fit_calibration(slice_: Slice) -> Calibration:
             result, summary=summary, conditions=Conditions.of_all(each.conditions for each in served)
         )
     examples, stored = slice_.examples(), slice_.storage.deciders.get(slice_.job.id)
+    if stored and stored.checked and slice_.job.refit and slice_.job.refit.after_alarm:
+        # Its fit rows are mostly out of date, and would set the curve and the search for easier inputs.
+        stored = StoredDecider(stored.decider, replace(stored.checked, curve=None))
     result = certify(config, examples, answers, stored)
     if stored and config.choices:  # A learned decider has checked its choices, on more rows.
         return result
@@ -157,7 +161,8 @@ def draft_recalibration(
         )
     lacking = rows.lacking(config, rows.unseen(held_out, []))
     if lacking and (config.calibration.promises or not relearns):
-        raise InvalidInput("; ".join([lacking, *warnings]))
+        barred = f"{len(job.corrections or ()):,} of the job's rows {_BARRED}"
+        raise InvalidInput("; ".join([lacking, *warnings, *[barred] * bool(job.corrections and not given)]))
     check_models(models, config, payer, RECALIBRATION.answers_only)
     warnings += label_warnings(config, request.examples, is_follow_up=True)
     committee = [(0, usual_replies(config, examples))] if relearns else []

@@ -102,7 +102,7 @@ def split_again(
     ample = max(FEWEST_ROWS, 2 * rows_for_promises(config, examples)) - len(certify)
     if len(chosen) < min(wanted, ample) or lacking(config, [*certify, *chosen]):
         chosen = [*untouched, *(each for each in fit if each.row in piloted)][:wanted]
-        warnings = [_PILOTED] if piloted else []
+        warnings = [_PILOTED] if piloted and chosen else []
     if lacking(config, [*certify, *chosen]):
         chosen = fit
     taken = {example.row for example in chosen}

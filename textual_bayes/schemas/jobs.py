@@ -86,6 +86,8 @@ class Refit(ResponseModel):
     """The new rows that calibrate it."""
     relabelled_rows: int
     """The parent's rows that were given another label."""
+    after_alarm: bool = False
+    """Whether the parent's bound looked broken, so that only new rows calibrate the refit."""
     kept_samples: bool
     """Whether it has its parent's prompts, and ran no chains of its own."""
     kept_replies: int = 0

@@ -75,6 +75,7 @@ def draft_refit(
             teaching_rows=len(rows.teaching),
             certifying_rows=len(rows.certifying),
             relabelled_rows=len(rows.relabelled),
+            after_alarm=new.has_drifted,
             kept_samples=keeps,
         ),
         idempotency_key=idempotency_key,
