@@ -84,6 +84,8 @@ def posterior(body, shown):
     weights = {}
     for prompt, weight in priors.items():
         for rows in permutations(shown, body["demonstrations"]):
+            if len({body["examples"][row - 1]["target"] for row in rows}) < len(rows):
+                continue  # The prior shows each label once before it shows any twice.
             chances = [
                 skill(prompt, [inputs[row] for row in rows], inputs[each]) for each in inputs.keys() - shown
             ]

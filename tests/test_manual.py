@@ -26,6 +26,7 @@ from textual_bayes.settings import Provider, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PRICES = {"openai/x": {"input": 1, "output": 1}}
 
 # CI itself, `make test-install`, `make test-vllm` and test_wheel.py run these. The key is this test's own.
 COMMANDS_ELSEWHERE = (
@@ -73,7 +74,7 @@ def user(tmp_path_factory):
     with (
         pytest.MonkeyPatch.context() as patch,
         fake_server(respond) as provider,
-        scripted_service(folder / "home", chat=shopper.Chat()) as service,
+        scripted_service(folder / "home", chat=shopper.Chat(), prices=PRICES) as service,
         announcing(folder / "home", service.url, service.http.get("/healthz").json()["instance"]),
     ):
         service.backend.models.scripted_surrogate = shopper.Surrogate()

@@ -49,9 +49,12 @@ def test_a_broken_bound_is_warned_of_until_the_job_is_recalibrated(service, job)
     for warned in (noted[-1], service.client.live("words"), service.client.predict("words", "q1")):
         assert "the bound looks broken" in warned.warnings[0]
     assert "textual_bayes_broken_bounds 1.0" in service.http.get("/metrics").text
+    stale = service.client.recalibrate(job.id, promote=False)
+    assert any("only on the old rows" in warning for warning in service.client.wait(stale).warnings)
 
     run = service.client.wait(service.client.recalibrate(job.id, feedback=True, promote=True))
 
+    assert not any("old rows" in warning for warning in run.warnings)
     assert (run.calibration.rows, run.calibration.threshold) == (30, None)
     assert service.client.live("words").labelled == 0
     assert not any("broken" in warning for warning in service.client.predict("words", "q1").warnings)

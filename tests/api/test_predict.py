@@ -42,6 +42,7 @@ def test_a_prediction_has_the_contracts_fields(service, job):
         "expected_value": None,
         "job": job.id,
         "answer": "yes",
+        "answered_by": "answer",
         "confidence": 0.9,
         "calibrated": False,
         "agreement": 0.9,

@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pytest
 from scipy.stats import binom
 
 from tests.support.clerk import SCHEMA, record_of
@@ -12,8 +11,8 @@ from textual_bayes.calibration.fields import rare_fields
 from textual_bayes.task.definition import Task
 
 
-@pytest.mark.parametrize("runs", [60, pytest.param(1000, marks=pytest.mark.slow)])
-def test_the_bounds_hold_and_are_useful_when_the_errors_of_a_row_come_together(runs):
+def test_the_bounds_hold_and_are_useful_when_the_errors_of_a_row_come_together():
+    runs = 100  # `benchmarks.field_guarantees` does a thousand.
     answered, errors, values_answered, field_errors = simulate(runs, 300, hardness=-3.0).T
 
     allowed = binom.ppf(0.99, runs, BOUND.delta)

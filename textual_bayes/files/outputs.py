@@ -116,12 +116,12 @@ def check_folder(path: Path) -> None:
         pass
 
 
-def write_table(path: Path, table: Table, replaces: bool = False) -> None:
-    """Writes the file whole or not at all. Unless it `replaces` one, another file of that name is kept."""
+def write_table(path: Path, table: Table) -> None:
+    """Writes the file whole or not at all. Another file of that name is kept."""
     with _drafting(path) as draft:
         with draft.open("xb") as file:
             WRITERS[path.suffix.lower()](file, table)
-        if replaces or not path.exists():
+        if not path.exists():
             draft.replace(path)
         elif not _are_alike(draft, path):
             raise already_there(path)

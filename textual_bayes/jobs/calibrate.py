@@ -165,6 +165,7 @@ def draft_recalibration(
         raise InvalidInput("; ".join([lacking, *warnings, *[barred] * bool(job.corrections and not given)]))
     check_models(models, config, payer, RECALIBRATION.answers_only)
     warnings += label_warnings(config, request.examples, is_follow_up=True)
+    warnings += rows.stale_warnings(job) if given is None else []
     committee = [(0, usual_replies(config, examples))] if relearns else []
     return Draft(
         config,

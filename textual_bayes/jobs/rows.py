@@ -109,3 +109,13 @@ def leak_warnings(job: StoredJob, storage: Storage, left_out: int) -> list[str]:
             "the job was imported without its examples: make sure that these rows were not among them"
         )
     return warnings
+
+
+def stale_warnings(job: StoredJob) -> list[str]:
+    """Returns a warning for a run that tests a job's bound on its old rows, if feedback has belied them."""
+    if not job.alarm:
+        return []
+    return [
+        "the job's bound looks broken on its traffic, and this tests it only on the old rows, "
+        "which cannot show that: recalibrate on feedback or on new rows instead"
+    ]

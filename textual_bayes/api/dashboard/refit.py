@@ -52,6 +52,7 @@ def _preview(job: Job, form: Form, backend: Backend, payer: Payer) -> Preview:
         body = {
             "feedback": "feedback" in form.values,
             "examples": rows,
+            "teach_only": bool(rows) and "teach_only" in form.values,
             "models": {role: None if name == NO_MODEL else name for role, name in models.items()},
             "promote": _PROMOTE.get(form.values.get("promote", "")),
             "budget": form.budget,
