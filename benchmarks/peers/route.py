@@ -21,7 +21,7 @@ LEDGER_SECONDS = 5
 
 
 @contextmanager
-def metered(folder):
+def metered(folder, model=MODEL):
     """Yields the engine, and a function that says what it has spent, earlier runs in this folder included."""
 
     def totals():
@@ -32,7 +32,7 @@ def metered(folder):
         return {name: round(before[name] + now - start[name]) for name, now in totals().items()}
 
     ledger = folder / "spent.json"
-    with closing(CountingEngine(MODEL)) as engine:
+    with closing(CountingEngine(model)) as engine:
         start = totals()
         before = load(ledger) or dict.fromkeys(start, 0)
         with every(LEDGER_SECONDS, lambda: save(ledger, spent())):
