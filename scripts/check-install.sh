@@ -29,5 +29,12 @@ check() {
 
 git clone --quiet "$root" source
 "${PYTHON:-python3}" -m pip wheel --quiet --no-deps ./source
+
+# Without the extra, nothing holds back the libraries that the embedding needs.
+"${PYTHON:-python3}" -m venv hosted
+hosted/bin/pip install --quiet ./*.whl
+hosted/bin/python -c 'from textual_bayes.models.embedding import Encoder; Encoder("Xenova/all-MiniLM-L6-v2")(["Hi"])'
+echo "The install for hosted models works."
+
 check wheel "$(echo ./*.whl)[local]"
 check git "textual-bayes[local] @ git+file://localhost$root"  # Older pips want a host.
