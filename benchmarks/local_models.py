@@ -38,14 +38,13 @@ def measure(task, model, data):
         Path(model).name,
         f"{gains['plain']['accuracy']:.3f}",
         f"{gains['served']['accuracy']:.3f}",
-        str(result["committee"]["demonstrations"]),
         f"{result['tokens'] / result['core_seconds']:.0f}",
     ]
 
 
 def main(data):
     rows = [measure(task, model, data) for task in (tasks.SENTIMENT, tasks.TREC) for model in MODELS]
-    print(table(["Task", "Model", "The prompt", "The job", "Demonstrations", "Tokens a core-second"], rows))
+    print(table(["Task", "Model", "The prompt", "The job", "Tokens a core-second"], rows))
 
 
 if __name__ == "__main__":
