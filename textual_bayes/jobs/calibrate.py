@@ -161,8 +161,9 @@ def draft_recalibration(
         )
     lacking = rows.lacking(config, rows.unseen(held_out, []))
     if lacking and (config.calibration.promises or not relearns):
-        barred = f"{len(job.corrections or ()):,} of the job's rows {_BARRED}"
-        raise InvalidInput("; ".join([lacking, *warnings, *[barred] * bool(job.corrections and not given)]))
+        if job.corrections and not given:
+            warnings.append(f"{len(job.corrections):,} of the job's rows {_BARRED}")
+        raise InvalidInput("; ".join([lacking, *warnings]))
     check_models(models, config, payer, RECALIBRATION.answers_only)
     warnings += label_warnings(config, request.examples, is_follow_up=True)
     warnings += rows.stale_warnings(job) if given is None else []

@@ -56,11 +56,6 @@ class LabellingStore(RunStore[Labelling]):
         with self._database.reading() as connection:
             return connection.execute(query.order_by(jobs.c.id.desc())).all()
 
-    def with_key(self, idempotency_key: str) -> str | None:
-        query = select(jobs.c.id).where(jobs.c.kind == self.kind, jobs.c.idempotency_key == idempotency_key)
-        with self._database.reading() as connection:
-            return connection.execute(query).scalar_one_or_none()
-
     def cancel(self, job_id: str) -> None:
         """Stops a labelling. One that waits for a larger budget is given up, so that a new one can start."""
         with self._database.writing() as connection:

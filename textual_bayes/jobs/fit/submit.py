@@ -94,7 +94,8 @@ def draft_extension(
     config = parse(JobConfig, fields)
     check_models(models, config, payer)
 
-    warnings = [*[_RELABEL] * parent.has_users_labels, *rows.stale_warnings(parent)]
+    warnings = [_RELABEL] if parent.has_users_labels else []
+    warnings += rows.stale_warnings(parent)
     draft = draft_fit(config, examples, models, payer, (request.steps, parent.plan), warnings)
     # It keeps its parent's steps, and so any fault that was found in them.
     reason = storage.jobs.describe(parent.id).inexact_reason or draft.inexact_reason

@@ -17,6 +17,7 @@ from textual_bayes.schemas.labellings import Labelling, LabellingRequest, RowSpe
 from textual_bayes.serving.connections import Models, check_models
 from textual_bayes.storage import Storage
 from textual_bayes.storage.labellings import UPLOAD, InputRow
+from textual_bayes.storage.monitoring import run_started_with
 from textual_bayes.storage.records import Draft, StoredJob
 
 
@@ -41,13 +42,13 @@ def draft_labelling(
 
 def _earlier(draft: Draft, reference: str, storage: Storage) -> str | None:
     """Returns the id of the labelling that takes the place of a new one with the same rows."""
-    if not (draft.request_digest and draft.idempotency_key):
+    if not draft.request_digest:
         return None
     # The name may have moved since, or the job been recalibrated. Half a file must not be paid for twice.
     for id, owner in storage.labellings.unfinished(draft.request_digest):
         if owner == draft.owner or storage.jobs.get(owner).config.name == reference:
             return str(id)
-    return storage.labellings.with_key(draft.idempotency_key)
+    return run_started_with(storage.database, draft.idempotency_key)
 
 
 def _going_on(run: Labelling, draft: Draft) -> Iterator[str]:
