@@ -133,7 +133,8 @@ class Runner:
             wave=WAVE_CALLS,
             patience=RESERVATION_SECONDS,
             before_wave=self._lease_check(lease),
-            replies=self._paid.pop(lease.unit, {}),
+            # They stay until the unit ends, since a slice may be over before it has asked for them.
+            replies=self._paid.get(lease.unit, {}),
         )
         deadline = time.monotonic() + self._settings.slice_seconds
         return Slice(
@@ -172,6 +173,7 @@ class Runner:
 
     def _pass_on(self, lease: Lease, finished: bool) -> None:
         if finished:
+            self._paid.pop(lease.unit, None)
             logger.info("Finished %s %d", lease.unit.stage, lease.unit.part)
             self._broker.wake_job(lease.unit.job_id)
         elif self.stopping.is_set():
