@@ -7,7 +7,7 @@ import pytest
 from tests.cli import inprocess
 from tests.support.helpdesk import PROMPT, Helpdesk, job, tickets
 from tests.support.service import scripted_service
-from textual_bayes.errors import InvalidInput, NotFound, TextualBayesError
+from textual_bayes.errors import InvalidInput, ModelRefused, NotFound, TextualBayesError
 
 UNSEEN = tickets(20, 1000, telling=True)
 
@@ -41,12 +41,37 @@ def test_a_refit_is_shown_to_be_better_and_passes_the_build(run, write, service,
     answers = service.client.predict_batch(old, [row["input"] for row in UNSEEN])
     right = sum(each.answer == row["target"] for each, row in zip(answers, UNSEEN, strict=True))
     assert comparison["summary"].endswith("This leaves out 5 rows that one of the jobs has learned from.")
-    assert (report["unseen"]["rows"], report["methods"]["served"]["rows"]) == (20, 25)
+    assert report["methods"]["served"]["rows"] == 25
     assert comparison["other"]["accuracy"]["value"] == right / 20
     assert sum(each["calls"] for each in evaluation["usage"].values()) <= evaluation["estimate"]["calls"]
 
     with pytest.raises(TextualBayesError, match=f"got {right} of 20 rows right"):
-        run("evaluate", old.id, write(UNSEEN + tickets(3)), "--methods", "fixed", "--min-accuracy", "0.9")
+        run("evaluate", old.id, write(UNSEEN), "--methods", "fixed", "--min-accuracy", "0.9")
+
+
+def test_the_least_accuracy_counts_every_row(run, write, service, monkeypatch):
+    respond, rows = Helpdesk.respond, tickets(8)  # The job has learned from these.
+    answers = service.client.predict_batch("desk", [row["input"] for row in rows[1:]])
+    right = sum(each.answer == row["target"] for each, row in zip(answers, rows[1:], strict=True))
+
+    def refuse_the_first(model, request):
+        is_first = request.messages[-1].content == rows[0]["input"]
+        return ModelRefused("it is filtered") if is_first else respond(model, request)
+
+    monkeypatch.setattr(Helpdesk, "respond", refuse_the_first)
+    arguments = "evaluate", "desk", write(rows), "--methods", "served", "--min-accuracy"
+
+    run(*arguments, str(right / 8))
+    with pytest.raises(TextualBayesError, match=f"got {right} of 8 rows right"):
+        run(*arguments, str(right / 8 + 0.01))
+
+
+def test_a_job_with_no_calibration_is_held_to_the_least_accuracy_beside_another(run, write, service):
+    bare = service.run(job(2, name="bare", prompt=PROMPT, constraints=None, voting={"samples": 1}))
+    assert not (bare.calibration and bare.calibration.curve)
+
+    with pytest.raises(TextualBayesError, match="of 20 rows right"):
+        run("evaluate", "bare", write(UNSEEN), "--against", "desk", "--min-accuracy", "0.9")
 
 
 def test_a_comparison_that_cannot_be_made_is_refused(run, write, service):

@@ -11,7 +11,7 @@ from textual_bayes.errors import InvalidInput, TextualBayesError
 from textual_bayes.files.columns import Layout
 
 if TYPE_CHECKING:
-    from textual_bayes.evaluation.report import Report
+    from textual_bayes.evaluation.report import Method, MethodReport
     from textual_bayes.schemas.jobs import Job
 
 
@@ -24,7 +24,7 @@ def evaluate(
     ] = None,
     min_accuracy: Annotated[
         float | None,
-        typer.Option(help="Exit with 1 if the job gets less than this share of new rows right, such as 0.9."),
+        typer.Option(help="Exit with 1 if the job gets less than this share of the rows right, such as 0.9."),
     ] = None,
     calibration_file: Annotated[
         Path | None, typer.Option(help="Rows to calibrate on. By default, each fifth of FILE uses the rest.")
@@ -76,7 +76,7 @@ def evaluate(
         tested = client.job(job)
         layout = layout.for_job(tested.config)
         if min_accuracy is not None:
-            served = _served_method(tested)
+            served = "served" if against else _served_method(tested)
             body |= {"methods": [*body["methods"], served]} if methods else {}
         body["examples"] = read(file, layout)
         body |= given(calibration_examples=calibration_file and read(calibration_file, layout))
@@ -86,23 +86,20 @@ def evaluate(
     if plot and ended:
         save_plot(ended, plot)
     if min_accuracy is not None and ended and ended.report:
-        _check_accuracy(ended.report, min_accuracy)
+        _check_accuracy(ended.report.methods[served], min_accuracy)
 
 
-def _served_method(job: "Job") -> str:
+def _served_method(job: "Job") -> "Method":
     """Returns the method that answers as the job does. Without a calibration, that is a plain vote."""
     if job.config["answer_type"] == "long":
         raise InvalidInput("--min-accuracy is for short answers, which are either right or wrong")
     return "served" if job.calibration and job.calibration.curve else "posterior"
 
 
-def _check_accuracy(report: "Report", least: float) -> None:
-    """Fails the command if too few rows were right, among those that the job did not learn from."""
-    if not (report.unseen and report.unseen.rows):
-        raise TextualBayesError(
-            "--min-accuracy needs rows that the job did not learn from, and there are none"
-        )
-    rows, right = report.unseen.rows, report.unseen.right
+def _check_accuracy(report: "MethodReport", least: float) -> None:
+    """Fails the command if too few of all the rows were right. One that has no grade is not right."""
+    right = round(report.accuracy.value * report.rows) if report.accuracy else 0
+    rows = report.rows + report.ungraded + report.failed
     if right / rows < least:
         raise TextualBayesError(
             f"the job got {right:,} of {rows:,} rows right ({right / rows:.3f}), "

@@ -143,14 +143,6 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """A tally counts right answers. A row that was refused or not graded is not right."""
-
-    rows: int
-    right: int
-
-
-@dataclass(frozen=True)
 class Report:
     methods: dict[Method, MethodReport]
     cross_fitted: bool
@@ -160,5 +152,3 @@ class Report:
     """Each method's factuality curve, which takes the place of `methods` for long answers."""
     comparison: Comparison | None = None
     """`served` beside the job that the evaluation was run `against`, on rows that neither learned from."""
-    unseen: Tally | None = None
-    """How `served`, or else `posterior`, did on the test rows that the job did not learn from."""

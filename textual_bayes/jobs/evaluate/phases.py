@@ -15,7 +15,7 @@ from textual_bayes.evaluation.baselines import (
 )
 from textual_bayes.evaluation.comparison import Rival, compare
 from textual_bayes.evaluation.questions import Answer, AskedRow, plan_questions
-from textual_bayes.evaluation.report import Comparison, Method, Tally
+from textual_bayes.evaluation.report import Comparison, Method
 from textual_bayes.jobs.against import as_served, load_version, new_to
 from textual_bayes.jobs.answering import answer_rows, stored_answers
 from textual_bayes.jobs.fit.build import ChainBuilder
@@ -175,10 +175,6 @@ def _report(slice_: Slice) -> bool:
     other = _other_job(slice_) if slice_.job.against else None
     served, theirs = job.calibration, other.calibration if other else None
     report = score(key, answers, config.voting.rule, config.calibration.bound, served, questions, theirs)
-    method: Method = "served" if "served" in report.methods else "posterior"
-    if method in report.methods:
-        own = _unlearned(slice_, answers, [job], method)
-        report = replace(report, unseen=Tally(len(own), sum(bool(each.correct) for each in own)))
     if other:
         report = replace(report, comparison=_comparison(slice_, answers, job, other))
     return slice_.finish(result=report)
@@ -187,22 +183,19 @@ def _report(slice_: Slice) -> bool:
 def _comparison(
     slice_: Slice, answers: Sequence[Answer], job: StoredJob, other: StoredJob
 ) -> Comparison | None:
-    own, theirs = (_unlearned(slice_, answers, [job, other], method) for method in ("served", "against"))
+    new = {each.row for each in new_to([job, other], slice_.examples("test"), slice_.storage)}
+    tested = [each for each in answers if each.variant == "test"]
+    own, theirs = (
+        [each for each in tested if each.method == method and each.row in new]
+        for method in ("served", "against")
+    )
     rivals = (Rival(each.id, each.calibration) for each in (job, other))
     comparison = compare(zip(own, theirs, strict=True), *rivals)
-    left_out = sum(each.method == "served" and each.variant == "test" for each in answers) - len(own)
+    left_out = sum(each.method == "served" for each in tested) - len(own)
     if comparison and left_out:
         caveat = f"This leaves out {left_out:,} rows that one of the jobs has learned from."
         return replace(comparison, summary=f"{comparison.summary} {caveat}")
     return comparison
-
-
-def _unlearned(
-    slice_: Slice, answers: Sequence[Answer], jobs: Sequence[StoredJob], method: Method
-) -> list[Answer]:
-    """Returns a method's answers to the test rows that none of these jobs has learned from."""
-    rows = {each.row for each in new_to(jobs, slice_.examples("test"), slice_.storage)}
-    return [each for each in answers if each.method == method and each.variant == "test" and each.row in rows]
 
 
 def _options(slice_: Slice) -> EvaluationOptions:
