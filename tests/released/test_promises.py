@@ -1,17 +1,19 @@
 """What has been released keeps working. Add to the files in this folder, and never take from them."""
 
+import base64
 import json
 from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import pytest
-from sqlalchemy import MetaData, null
+from sqlalchemy import LargeBinary, MetaData, null
 
 from tests.released.corrections import corrected
+from tests.released.recording import predictions, recorded_service
 from tests.released.surface import surface
 from tests.support import world
-from tests.support.service import scripted_service
 from textual_bayes.ensemble.polling import Rule, is_clear
 from textual_bayes.ensemble.prompts import spread
 from textual_bayes.migrations import upgrade
@@ -36,9 +38,18 @@ def restore(url, revision, tables):
         schema = MetaData()
         schema.reflect(connection)
         for name, rows in tables.items():
-            for row in rows:
-                values = {column: null() if value is None else value for column, value in row.items()}
-                connection.execute(schema.tables[name].insert().values(values))
+            table = schema.tables[name]
+            values = [
+                {column: _stored(table.c[column], each) for column, each in row.items()} for row in rows
+            ]
+            if values:  # In one statement, since a job and its calibration refer to each other.
+                connection.execute(table.insert().values(values))
+
+
+def _stored(column, value):
+    if value is None:
+        return null()
+    return base64.b64decode(value) if isinstance(column.type, LargeBinary) else value
 
 
 def assert_holds(now, then):
@@ -58,17 +69,32 @@ def test_a_released_database_opens_whole(path, database_url, tmp_path):
     recorded = json.loads(path.read_text())
     restore(database_url, path.stem.removeprefix("database_"), recorded["tables"])
 
-    with scripted_service(tmp_path, database_url=database_url) as service:
+    with recorded_service(tmp_path, database_url=database_url) as service:
         for route, reply in recorded["replies"].items():
             assert_holds(
                 service.http.get(route).json(), corrected(reply) if route.endswith("/live") else reply
             )
         assert service.client.predict("words", "q0").calibrated
+        for name, said in recorded.get("predictions", {}).items():
+            assert_holds(predictions(partial(service.client.predict, name), name), said)
+        for labelling in service.client.labellings():
+            download = service.http.get(f"/ui/labellings/{labelling.id}/labelled.csv")
+            assert '"input","target","answer"' in download.text  # Only the uploaded file has the targets.
 
         [stopped] = [job for job in service.client.jobs() if job.status == "budget_exhausted"]
         resumed = service.client.wait(service.client.resume(stopped, budget={}))
         whole = service.run(world.job(chains=1, moves={"rewrite": 1}))
         assert service.prompts(resumed) == service.prompts(whole) != []
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("posteriors_v*.json")), ids=lambda path: path.stem)
+def test_released_exports_answer_as_their_jobs_did(path, tmp_path):
+    with recorded_service(tmp_path) as service:
+        for name, recorded in json.loads(path.read_text()).items():
+            job = service.client.import_posterior(recorded["export"])
+
+            assert_holds(predictions(partial(service.client.predict, job), name), recorded["predictions"])
+            assert len({each["confidence"] for each in recorded["predictions"]}) > 1
 
 
 def test_the_words_that_stored_jobs_depend_on():
