@@ -23,8 +23,10 @@ class Contest:
     """A calibrator of one prompt gets no more labels than this."""
     gepa_tokens: int = 20_000
     gepa_validation: int = 50
+    ours: dict = field(default_factory=dict)
+    """These fields of our job replace its defaults."""
     released: dict = field(default_factory=dict)
-    """These fields of the released method's job replace its defaults."""
+    """These do so for the released method."""
     released_labels: int | None = None
     """The released method gets no more labels than this."""
     released_few: dict | None = None
@@ -56,6 +58,8 @@ CONTESTS = {
             whole=("ours",),
             scaling_labels=100,
             gepa_validation=20,
+            # Each step reads 16 passages, so the default chains would take from one to four hours.
+            ours={"sampler": {"warmup": 1, "steps": 4}},
             # At the default temperature of 1, so small a model seldom repeats an answer.
             released=_schedule(2, 2, 1, 2)
             | {"calibration": {"fraction": 0.9}, "models": {"answer": {"name": "local", "temperature": 0.3}}},

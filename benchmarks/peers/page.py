@@ -45,7 +45,8 @@ Each figure is from one run. Brackets hold 95% bootstrap intervals over the test
 METHODS_TEXT = f"""\
 ## The methods
 
-- **Textual Bayes** has its default settings, and is fitted and asked through `Client`.
+- **Textual Bayes** is fitted and asked through `Client`. It has its default settings, except that its chains
+  are cut short on `xquad_en` to save time.
 - **Textual Bayes 0.1** is the code of commit {RELEASE}, on the same engine. It has its defaults, apart from
   the fields that are listed below. A listed schedule, fraction or number of labels is a cut to save time, and
   may understate it. The default schedule is 4 chains, 4 starts, 10 steps of warm-up and 20 more.

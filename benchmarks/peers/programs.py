@@ -29,7 +29,7 @@ TLM_TOKENS = 12
 
 
 def run_ours(part):
-    _run_job(part, ROOT, part.labels, {}, score="confidence")
+    _run_job(part, ROOT, part.labels, part.contest.ours, score="confidence")
 
 
 def run_released(part):
