@@ -55,7 +55,7 @@ CONTESTS = {
         Contest(
             task=tasks.XQUAD,
             error=0.3,
-            whole=("ours",),
+            whole=("ours", "prompt"),
             scaling_labels=100,
             gepa_validation=20,
             # Each step reads 16 passages, so the default chains would take from one to four hours.
