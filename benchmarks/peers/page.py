@@ -39,6 +39,7 @@ Each figure is from one run. Brackets hold 95% bootstrap intervals over the test
   prefixes. Rows are asked in batches of {ROWS_AT_ONCE}, with the questions on one passage together, and the
   interval for tokens is over those batches.
 - **ECE** is the expected calibration error. Its **floor** is what perfect calibration shows on so few rows.
+  Resampling adds noise, so the interval of an ECE leans high, and can lie wholly above it.
 - **Gap** is a method's mean risk minus ours on the same rows, so above zero we are better.
 """
 
