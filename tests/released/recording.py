@@ -9,7 +9,6 @@ import base64
 import json
 import sys
 import tempfile
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,11 +16,10 @@ from pathlib import Path
 from sqlalchemy import select
 
 from tests.support import clerk, helpdesk, pages, world
-from tests.support.service import ScriptedModels, start_service
+from tests.support.service import ScriptedModels, scripted_service
 from textual_bayes.errors import require
 from textual_bayes.models.chat import Completion
 from textual_bayes.schemas.posterior import VERSION
-from textual_bayes.settings import Settings
 from textual_bayes.storage.tables import metadata
 
 HERE = Path(__file__).parent
@@ -92,12 +90,7 @@ class RecordedModels(ScriptedModels):
         return Hosted(chat) if chat else self
 
 
-@contextmanager
-def recorded_service(home, **settings):
-    # The provider is never called: it only makes `openai/...` a known name.
-    usual = {"providers": {"openai": {"base_url": "http://127.0.0.1"}}, "embedding_model": "none"}
-    with start_service(Settings(home=home, **usual | settings), RecordedModels, concurrency=32) as service:
-        yield service
+recorded_service = partial(scripted_service, models=RecordedModels, embedding_model="none")
 
 
 def plain_votes(service):
@@ -168,10 +161,8 @@ def save(path, value):
 
 def main(revision):
     with tempfile.TemporaryDirectory() as home, recorded_service(home, prediction_days=36_500) as service:
-        client, paths = (
-            service.client,
-            [*plain_votes(service), *learned_deciders(service), *later_work(service)],
-        )
+        client = service.client
+        paths = [*plain_votes(service), *learned_deciders(service), *later_work(service)]
         said = {name: predictions(partial(client.predict, name, store=False), name) for name in LEARNED}
         replies = {path: service.http.get(path).raise_for_status().json() for path in paths}
         exports = {name: client.export_posterior(name) for name in LEARNED}

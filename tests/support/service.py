@@ -91,11 +91,10 @@ def start_service(settings, open_models=Models, worker=True, **worker_options):
 
 
 @contextmanager
-def scripted_service(home, worker=True, concurrency=32, chat=None, **settings):
+def scripted_service(home, worker=True, concurrency=32, chat=None, models=ScriptedModels, **settings):
     # The provider is never called: it only makes `openai/...` a known name.
     usual = {"retry_seconds": 0.01, "providers": {"openai": {"base_url": "http://127.0.0.1"}}}
-    models = partial(ScriptedModels, chat=chat)
     with start_service(
-        Settings(home=home, **usual | settings), models, worker, concurrency=concurrency
+        Settings(home=home, **usual | settings), partial(models, chat=chat), worker, concurrency=concurrency
     ) as service:
         yield service
