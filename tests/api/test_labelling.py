@@ -183,16 +183,32 @@ def test_a_budget_stops_it_and_a_larger_one_goes_on(client, provider):
     texts = questions(40)
 
     stopped = client.wait(client.label("openai", texts, budget={"max_calls": 30}))
-    spent, kept = len(provider.calls), len(list(client.labels(stopped)))
+    spent = len(provider.calls)
+    until(lambda: len(list(client.labels(stopped))) >= 12)  # Other units store theirs after the stop.
     run = client.wait(client.label("openai", texts, budget={"max_calls": 100}))
 
     assert stopped.status == "budget_exhausted"
     assert "budget.max_calls is 30" in stopped.estimate.warnings[0]
     assert spent <= 30
-    assert kept >= 12
     assert run.id == stopped.id
     assert_all_right(client, run, texts)
     assert len(provider.calls) <= 40 * CALLS_A_ROW + 2
+
+
+def test_a_new_budget_does_not_pay_again_for_the_rows_in_hand(client, provider, monkeypatch):
+    monkeypatch.setattr("textual_bayes.jobs.labelling.phases.GRACE_SECONDS", 60)
+    texts, go_on = questions(16), threading.Event()
+    provider.respond = lambda call: go_on.wait() and hosted.right(call)
+    try:
+        client.label("openai", texts, budget={"max_calls": 100})
+        until(lambda: len(provider.calls) == 4)
+        run = client.label("openai", texts, budget={"max_calls": 200})
+        until(lambda: client.labelling(run.id).status == "running")
+    finally:
+        go_on.set()
+
+    assert_all_right(client, client.wait(run), texts)
+    assert len(provider.calls) == 16 * CALLS_A_ROW
 
 
 def test_the_estimate_is_of_the_labelling_that_would_go_on_until_that_is_cancelled(client, provider, job):

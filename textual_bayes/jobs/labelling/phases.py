@@ -1,12 +1,14 @@
 """The `label` phase, in which a slice keeps many of its unit's rows in flight and stores them in batches."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import ExitStack, aclosing, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 from anyio.abc import TaskGroup
@@ -27,7 +29,7 @@ from textual_bayes.serving.service import stored_ensemble
 from textual_bayes.storage import Storage
 from textual_bayes.storage.labellings import LABEL, InputRow, count_unit
 from textual_bayes.storage.leases import LeaseLost
-from textual_bayes.storage.records import JobVersion
+from textual_bayes.storage.records import JobVersion, Unit
 
 T = TypeVar("T")
 
@@ -54,11 +56,19 @@ class Bulk:
     def __init__(self, storage: Storage, models: Models) -> None:
         self._models = models
         self._lanes: dict[tuple[str, ...], asyncio.Semaphore] = {}
+        self._turns: WeakValueDictionary[Unit, threading.Lock] = WeakValueDictionary()
         self.ensemble = lru_cache(16)(partial(stored_ensemble, storage, models, urgent=False))
 
     def lanes(self, providers: tuple[str, ...]) -> asyncio.Semaphore:
         """Returns the lanes of the rows that need these providers. One slice can fill them, or many can."""
         return self._lanes.setdefault(providers, asyncio.Semaphore(min(map(self._lane_count, providers))))
+
+    def turn(self, unit: Unit) -> threading.Lock:
+        """Returns the lock that holds a unit's slice back until an earlier one has stored its rows.
+
+        A run that is resumed frees its units at once, while their old slices still have rows in hand.
+        """
+        return self._turns.setdefault(unit, threading.Lock())
 
     def _lane_count(self, name: str) -> int:
         if name == LOCAL:
@@ -304,10 +314,11 @@ def label(slice_: Slice) -> bool:
     fallback = job.config.models.fallback
     local = (LOCAL,) if fallback and fallback.is_local else ()  # A hosted one has its own queue of calls.
     labeller = Labeller(slice_, predictor, bulk.lanes((*predictor.providers, *local)))
-    try:
-        is_finished = slice_.run(labeller.run())
-    finally:
-        labeller.save()
+    with bulk.turn(slice_.lease.unit):
+        try:
+            is_finished = slice_.run(labeller.run())
+        finally:
+            labeller.save()
     return is_finished and slice_.finish(partial(count_unit, id=job.id, rows=labeller.rows))
 
 
