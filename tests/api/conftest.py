@@ -27,4 +27,5 @@ def service(_service):
     yield _service
     for job in _service.client.jobs():
         _service.client.delete(job.id)
+    _service.wait_for_slices()  # Or they would call the next test's models, and write to its log.
     models.scripted_surrogate, models.scripted_chat = surrogate, chat

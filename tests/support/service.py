@@ -1,12 +1,14 @@
 """The real API and worker in this process, on models that a test supplies."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from unittest.mock import patch
 
 import httpx
 from sqlalchemy import insert, select
 
+from tests.support.waiting import until
 from tests.support.world import WorldChat, WorldSurrogate
 from textual_bayes import Client
 from textual_bayes.api.app import create_app
@@ -18,6 +20,7 @@ from textual_bayes.serving.connections import Models
 from textual_bayes.settings import Settings
 from textual_bayes.storage.tables import metadata
 from textual_bayes.web.server import listen, serving
+from textual_bayes.workers.runner import Runner
 
 
 class ScriptedModels(Models):
@@ -54,10 +57,21 @@ class Service:
     backend: Backend
     client: Client
     http: httpx.Client
+    _slices: list
     _fitted: dict = field(default_factory=dict)
 
     def run(self, body):
         return self.client.wait(self.client.fit(**body).id)
+
+    def wait_for_slices(self):
+        """Waits until the worker is idle. A run that one unit stops has ended before its other slices do."""
+        until(lambda: not self._slices)
+
+    def run_to_rest(self, body):
+        """Runs a job that will be stopped, and returns it once all its slices have stored what they used."""
+        job = self.run(body)
+        self.wait_for_slices()
+        return self.client.job(job.id)
 
     def run_once(self, body):
         """Runs a job in an empty database. Later calls put its rows back instead, which is much quicker."""
@@ -78,16 +92,35 @@ class Service:
 
 
 @contextmanager
+def _watched_worker(backend, **options):
+    """Runs a worker, and gives a list that has an item for each of its slices, from before the claim."""
+    slices = []
+
+    class Watched(Runner):
+        def run(self):
+            slices.append(None)
+            try:
+                super().run()
+            finally:
+                slices.pop()
+
+    with ExitStack() as stack:
+        with patch("textual_bayes.server.Runner", Watched):
+            stack.enter_context(working(backend, **options))
+        yield slices
+
+
+@contextmanager
 def start_service(settings, open_models=Models, worker=True, **worker_options):
     key = next((named.key.get_secret_value() for named in settings.all_keys.values()), None)
     with (
         open_backend(settings, open_models) as backend,
-        working(backend, **worker_options) if worker else nullcontext(),
+        _watched_worker(backend, **worker_options) if worker else nullcontext([]) as slices,
         serving(create_app(backend), listen("127.0.0.1", 0)) as url,
         Client(url, key) as client,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
     ):
-        yield Service(url, backend, client, http)
+        yield Service(url, backend, client, http, slices)
 
 
 @contextmanager
