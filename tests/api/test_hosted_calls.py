@@ -65,7 +65,7 @@ def test_a_prediction_does_not_queue_behind_a_job_and_cancelling_stops_its_calls
     go_on.set()
 
     until(lambda: service.client.job(job.id).usage.get("answer"))
-    service.run(FREE)
+    service.wait_for_slices()
     assert len(provider.calls) <= 10 + 4 * 16  # Of the 800 that the chains' first fits would make.
 
 
@@ -117,6 +117,6 @@ def test_cancelling_stops_the_retries_of_lost_calls(service, provider):
     service.client.cancel(job.id)
     time.sleep(0.3)  # Until the chains next look at their leases.
     go_on.set()
-    service.run(FREE)
+    service.wait_for_slices()
 
     assert len(provider.calls) == 8

@@ -209,7 +209,7 @@ def test_a_budget_holds_across_chains_and_can_be_raised(service, cap, value):
     body = world.job(chains=4, steps=500, moves={"guided": 1})
     service.backend.models.scripted_chat = Wordy()
 
-    job = service.run(body | {"budget": {cap: value}})
+    job = service.run_to_rest(body | {"budget": {cap: value}})
 
     hosted = job.usage["answer"] + job.usage["critic"]
     assert (job.status, cap in job.error) == ("budget_exhausted", True)

@@ -65,7 +65,7 @@ def test_a_known_model_needs_no_price_in_the_settings(service):
     body = LONG | {"models": {"answer": "openai/gpt-6-sol"}, "budget": {"max_usd": 0.3}}
     service.backend.models.scripted_chat = Wordy()
 
-    job = service.run(body)
+    job = service.run_to_rest(body)
 
     assert job.estimate.usd > 0
     assert (job.status, "max_usd" in job.error) == ("budget_exhausted", True)
@@ -85,6 +85,8 @@ def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp
     ):
         ready = admin.wait(admin.fit(**world.job()).id)
         jobs = [team.wait(job.id) for job in [team.fit(**LONG), team.fit(**LONG)]]
+        service.wait_for_slices()
+        jobs = [team.job(job.id) for job in jobs]
 
         assert all("today's cap of the key 'team'" in job.error for job in jobs)
         assert 0 < dollars(*jobs) <= 0.3
@@ -103,7 +105,7 @@ def test_a_keys_daily_cap_holds_over_its_jobs_and_predictions_until_tomorrow(tmp
 @pytest.mark.parametrize("keys", [{}, {"team": {"key": "secret"}}], ids=["no keys", "a named key"])
 def test_the_daily_cap_covers_callers_with_none_of_their_own(tmp_path, keys):
     with scripted_service(tmp_path, chat=Wordy(), prices=PRICES, keys=keys, daily_usd=0.3) as service:
-        job = service.run(LONG)
+        job = service.run_to_rest(LONG)
 
     assert (job.status, "today's cap of the key" in job.error) == ("budget_exhausted", True)
     assert 0 < dollars(job) <= 0.3
@@ -112,7 +114,7 @@ def test_the_daily_cap_covers_callers_with_none_of_their_own(tmp_path, keys):
 def test_a_providers_daily_cap_holds_whoever_calls(tmp_path):
     providers = {"openai": {"base_url": "http://127.0.0.1", "daily_usd": 0.3}}
     with scripted_service(tmp_path, chat=Wordy(), prices=PRICES, providers=providers) as service:
-        job = service.run(LONG)
+        job = service.run_to_rest(LONG)
 
     assert (job.status, "today's cap of the provider 'openai'" in job.error) == ("budget_exhausted", True)
     assert 0 < dollars(job) <= 0.3

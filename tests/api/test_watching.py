@@ -92,6 +92,7 @@ def test_log_lines_carry_the_request_and_the_job(service, caplog):
 
     response = service.http.post("/jobs", json=world.job(), headers={"X-Request-ID": "trace-1"})
     job = service.client.wait(response.json()["id"])
+    service.wait_for_slices()  # A unit is logged after its end has been stored.
     forged = service.http.get(f"/jobs/{job.id}", headers={"X-Request-ID": 'x" admin="true'})
 
     lines = [json.loads(line) for line in caplog.text.splitlines()]

@@ -67,5 +67,6 @@ def test_a_rate_limit_and_a_budget_hold_across_workers(cluster, tmp_path):
     assert 100 < len(arrivals) <= 120
     # Twenty a second, after a burst of a second's worth. A slow machine can only make this truer.
     assert all(count <= 20 * (arrival - start + 1) + 1 for count, arrival in enumerate(arrivals, start=1))
+    until(lambda: any("max_calls" in worker.output for worker in workers))  # The stop is stored first.
     lines = [json.loads(line) for worker in workers for line in worker.output.splitlines()]
     assert any(line.get("job_id") == job.id and "max_calls" in line["message"] for line in lines)
