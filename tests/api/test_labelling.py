@@ -134,10 +134,13 @@ def test_a_bad_row_gets_an_error_in_its_place(client, provider, tmp_path):
 
 
 @pytest.mark.parametrize("start", [0, 3])
-def test_a_provider_that_rejects_everything_stops_it_without_blaming_the_rows(client, provider, start):
+def test_a_provider_that_rejects_everything_stops_it_without_blaming_the_rows(
+    service, client, provider, start
+):
     texts, counter = questions(20), itertools.count()
     provider.respond = lambda call: hosted.right(call) if next(counter) < start else failure(400, "Bad")
     failed = client.wait(client.label("openai", texts))
+    service.wait_for_slices()  # A unit that found the provider well would blame the rows that it rejected.
     provider.respond = hosted.right
     run = client.wait(client.label("openai", texts))
 
