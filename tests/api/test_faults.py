@@ -41,6 +41,13 @@ def undisturbed(_service):
     return steps
 
 
+@pytest.fixture
+def _patient(service, monkeypatch):
+    """The outage lasts until the test has seen it, which on a busy machine can take seconds."""
+    monkeypatch.setattr(service.backend.settings, "outage_seconds", 600)
+
+
+@pytest.mark.usefixtures("_patient")
 def test_a_chain_waits_out_an_outage_and_records_no_rejection(service, undisturbed):
     service.backend.models.scripted_surrogate = surrogate = Failing(ModelUnavailable("it is down"), after=20)
 
@@ -114,6 +121,7 @@ def test_a_job_that_is_deleted_under_its_slice_is_no_crash(service, caplog):
     assert "crashed" not in caplog.text
 
 
+@pytest.mark.usefixtures("_patient")
 def test_a_study_on_the_local_model_waits_out_an_outage_too(service, monkeypatch):
     monkeypatch.setattr("textual_bayes.workers.runner.FIRST_CONTACT_SECONDS", 0)
     job = service.run(world.job(moves={"regrow": 1}) | {"models": {}, "choices": None})
