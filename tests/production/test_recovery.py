@@ -3,7 +3,6 @@
 import json
 import random
 import signal
-import threading
 import time
 from collections import Counter
 
@@ -165,18 +164,20 @@ def test_a_fifth_of_provider_calls_failing(cluster, ends_undisturbed, tmp_path):
 
 
 def test_a_chain_that_always_kills_its_worker_fails_its_job(cluster):
-    calling = threading.Event()
-    cluster.provider.respond = lambda call: calling.set() or time.sleep(1) or failure(500)
+    def is_calling():  # Each worker has its own key, since a killed one's calls may still arrive.
+        return any(call.headers["authorization"] == f"Bearer key-{killed}" for call in cluster.provider.calls)
+
+    cluster.provider.respond = lambda call: time.sleep(1) or failure(500)
     job, killed = cluster.client.fit(**world.job(chains=1, beta=1, likelihood="graded")), 0
 
     while True:
+        cluster.env["OPENAI_API_KEY"] = f"key-{killed}"
         [worker] = cluster.start_workers(lease_seconds=1)
-        until(lambda: calling.is_set() or not cluster.client.job(job.id).is_active)
-        if not calling.is_set():
+        until(lambda: is_calling() or not cluster.client.job(job.id).is_active)
+        if not is_calling():
             break
         worker.kill()
         worker.wait()
-        calling.clear()
         killed += 1
 
     job = cluster.client.job(job.id)
