@@ -14,6 +14,7 @@ from tests.support.service import scripted_service
 from textual_bayes import Posterior
 from textual_bayes.errors import BudgetExhausted, ConfigurationError, Conflict, InvalidInput
 from textual_bayes.models.chat import ChatRequest, Message
+from textual_bayes.storage.spending import SpendingStore
 
 VOLATILE = {"id", "job", "parameters"}
 
@@ -60,6 +61,17 @@ def test_a_daily_cap_still_holds(served, provider, monkeypatch, tmp_path):
     with Posterior(served[0]) as posterior, pytest.raises(BudgetExhausted):
         posterior.predict("q0")
     assert provider.calls == []
+
+
+@pytest.mark.parametrize("limit", ["requests", "tokens", "input_tokens", "output_tokens"])
+def test_every_rate_limit_still_holds(served, provider, monkeypatch, tmp_path, limit):
+    (tmp_path / "config.toml").write_text(f"[providers.openai]\n{limit}_per_minute = 1e9\n")
+    monkeypatch.setenv("TEXTUAL_BAYES_CONFIG", str(tmp_path / "config.toml"))
+    booked = set()
+    monkeypatch.setattr(SpendingStore, "book", lambda self, name, seconds: booked.add(name) or 0)
+    with Posterior(served[0]) as posterior:
+        posterior.predict("q0")
+    assert booked == {f"openai:{limit.removesuffix('_tokens')}"}
 
 
 def test_long_answers(provider, tmp_path):

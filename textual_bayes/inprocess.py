@@ -266,7 +266,7 @@ def _open_models(owned: ExitStack) -> Models:
     if any(
         limit is not None
         for provider in settings.providers.values()
-        for limit in (provider.requests_per_minute, provider.tokens_per_minute, provider.daily_usd)
+        for limit in (*provider.rate_limits, provider.daily_usd)
     ):
         ledger = owned.enter_context(closing(Storage(settings.database, settings.lease_seconds))).spending
     return owned.enter_context(closing(Models(settings, ledger)))

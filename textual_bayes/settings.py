@@ -78,6 +78,12 @@ class Provider(StrictModel):
     hedge: bool = True
     """Whether a prediction sends a call again when it takes far longer than usual."""
 
+    @property
+    def rate_limits(self) -> tuple[float | None, float | None, float | None, float | None]:
+        """Returns the limits for a minute on requests, on all tokens, on input and on output."""
+        tokens = (self.tokens_per_minute, self.input_tokens_per_minute, self.output_tokens_per_minute)
+        return (self.requests_per_minute, *tokens)
+
 
 class Price(StrictModel):
     """A price is in US dollars for a million tokens."""

@@ -119,12 +119,7 @@ class ProviderRegistry:
             return self._endpoints[name, urgent]
 
     def _open(self, name: str, provider: Provider, urgent: bool) -> Endpoint:
-        limits = (
-            provider.requests_per_minute,
-            provider.tokens_per_minute,
-            provider.input_tokens_per_minute,
-            provider.output_tokens_per_minute,
-        )
+        limits = provider.rate_limits
         return Endpoint(
             _label(name),
             _ROUTES[provider.api].sub("", str(provider.base_url)),

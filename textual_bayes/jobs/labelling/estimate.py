@@ -81,6 +81,7 @@ def _usual_replies(job: StoredJob, storage: Storage) -> float:
 def _seconds(used: Usage, name: str, models: Models) -> float:
     """Returns how long one worker takes over some calls, under their provider's limits."""
     provider = models.registry.providers[name]
-    limits = ((used.calls, provider.requests_per_minute), (used.tokens, provider.tokens_per_minute))
+    amounts = (used.calls, used.tokens, used.input_tokens, used.output_tokens)
+    limits = zip(amounts, provider.rate_limits, strict=True)
     unlimited = CALL_SECONDS * used.calls / (provider.concurrency or JOB_CALLS)
     return max([unlimited, *(60 * amount / limit for amount, limit in limits if limit)])
