@@ -42,6 +42,9 @@ def test_export_label_calibrate_filter_and_plot(run, write, tmp_path):
     assert all(part in filtered for part in ("Abstained", "Dropped", "probability 80% or more"))
     assert run("claims", "split", job, "q1", "q1 fact 1. q1 myth 2.") == "q1 fact 1.\nq1 myth 2.\n"
     assert "judged doubtful" in run("claims", "score", job, "q1", "--judge")
+    for command in (["split", job, "q1", "q1 fact 1."], ["score", job, "q1"], ["filter", job, "q1"]):
+        with pytest.raises(InvalidInput, match="timeout_seconds"):
+            run("claims", *command, "--timeout-seconds", "0")
     assert "claims removed" in run("evaluate", job, write(subjects(4, 500)), "--plot", tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 

@@ -11,7 +11,7 @@ from tests.support.answerers import EasyAndHard
 from tests.support.service import scripted_service
 from tests.support.stepping import small_job
 from textual_bayes.cli import output, predict
-from textual_bayes.errors import NotFound
+from textual_bayes.errors import InvalidInput, NotFound
 
 PAPER = Path(__file__).parents[2] / "examples" / "paper"
 FIT = [
@@ -55,6 +55,9 @@ def test_from_a_file_to_a_checked_confidence(run, write):
         f"no  (confidence {prediction['confidence']:.0%}; agreement"
     )
     assert "Abstained" in run("score", "words", "q1", "yes")
+    for command in (["predict", "words", "q1"], ["score", "words", "q1", "yes"]):
+        with pytest.raises(InvalidInput, match="timeout_seconds"):
+            run(*command, "--timeout-seconds", "0")
     assert run("feedback", prediction["id"], "no") == "Noted: the prediction was right.\n"
     assert all(part in evaluated for part in ("Calibrated confidence", "floor", "cot", "Cost of a row"))
     assert run("jobs", "show", evaluated.split()[1]) == evaluated

@@ -23,6 +23,7 @@ def split(
     job: flags.Job,
     input: Input,
     answer: Annotated[str, typer.Argument(help="The answer to split.")],
+    timeout_seconds: flags.TimeoutSeconds = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -31,7 +32,7 @@ def split(
     from textual_bayes.cli.connection import connect
 
     with connect(url) as connection:
-        result = connection.client.split_claims(job, input, answer)
+        result = connection.client.split_claims(job, input, answer, timeout_seconds=timeout_seconds)
     if as_json:
         output.print_json(result)
     else:
@@ -44,6 +45,7 @@ def score(
     input: Input,
     answer: Answer = None,
     context: flags.Context = None,
+    timeout_seconds: flags.TimeoutSeconds = None,
     judge: Judge = False,
     url: flags.Url = None,
     as_json: flags.Json = False,
@@ -52,8 +54,9 @@ def score(
     from textual_bayes.cli import output
     from textual_bayes.cli.connection import connect
 
+    options = given(answer=answer, context=context, timeout_seconds=timeout_seconds)
     with connect(url) as connection:
-        scored = connection.client.score_claims(job, input, answer=answer, context=context, judge=judge)
+        scored = connection.client.score_claims(job, input, judge=judge, **options)
     (output.print_json if as_json else output.print_scored_claims)(scored)
 
 
@@ -130,6 +133,7 @@ def filter_(
     input: Input,
     answer: Answer = None,
     context: flags.Context = None,
+    timeout_seconds: flags.TimeoutSeconds = None,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="Write the kept claims as prose.")] = False,
     url: flags.Url = None,
     as_json: flags.Json = False,
@@ -138,8 +142,7 @@ def filter_(
     from textual_bayes.cli import output
     from textual_bayes.cli.connection import connect
 
+    options = given(answer=answer, context=context, timeout_seconds=timeout_seconds)
     with connect(url) as connection:
-        filtered = connection.client.filter_claims(
-            job, input, answer=answer, context=context, rewrite=rewrite
-        )
+        filtered = connection.client.filter_claims(job, input, rewrite=rewrite, **options)
     (output.print_json if as_json else output.print_filtered)(filtered)

@@ -18,6 +18,7 @@ Url = Annotated[
 Job = Annotated[str, typer.Argument(help="A job's id or name.")]
 JobId = Annotated[str, typer.Argument(help="A job's id.")]
 Context = Annotated[str | None, typer.Option(help="A passage to answer from.")]
+TimeoutSeconds = Annotated[float | None, typer.Option(help="Give up on an answer after so long.")]
 Plot = Annotated[Path | None, typer.Option(help="Draw an evaluation into a new .svg, .png or .pdf file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -37,6 +37,7 @@ def predict(
     input: Annotated[str, typer.Argument(help="The text to answer, or a file of inputs.")],
     context: flags.Context = None,
     samples: Samples = None,
+    timeout_seconds: flags.TimeoutSeconds = None,
     csv_file: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A new CSV file for the answers to a file of inputs."),
@@ -57,14 +58,14 @@ def predict(
     if rows is None and input.lower().endswith(SUFFIXES):
         layout.notify("no file has this name, so it is answered as a question.")
     with connect(url) as connection:
-        client = connection.client
+        client, options = connection.client, flags.given(samples=samples, timeout_seconds=timeout_seconds)
         if rows is None:
-            prediction = client.predict(job, input, context=context, samples=samples)
+            prediction = client.predict(job, input, context=context, **options)
             (output.print_json if as_json else output.print_prediction)(prediction)
             return
         rows = [{"context": context} | row for row in rows]
         layout.notify(_POINTER)
-        ask = partial(_patiently, partial(client.predict_batch, samples=samples))
+        ask = partial(_patiently, partial(client.predict_batch, **options))
         _answer_rows(ask, job, rows, as_json, csv_file)
 
 
@@ -74,6 +75,7 @@ def score(
     answer: Annotated[str, typer.Argument(help="The answer that you have.")],
     context: flags.Context = None,
     samples: Samples = None,
+    timeout_seconds: flags.TimeoutSeconds = None,
     url: flags.Url = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -81,8 +83,9 @@ def score(
     from textual_bayes.cli import output
     from textual_bayes.cli.connection import connect
 
+    options = flags.given(samples=samples, timeout_seconds=timeout_seconds)
     with connect(url) as connection:
-        scored = connection.client.score(job, input, answer, context=context, samples=samples)
+        scored = connection.client.score(job, input, answer, context=context, **options)
     (output.print_json if as_json else output.print_prediction)(scored)
 
 

@@ -54,10 +54,18 @@ def live(job: str | Job) -> Call[LiveReport]:
 
 
 def split_claims(
-    job: str | Job, input: str, answer: str, *, context: str | None = None, seed: int | None = None
+    job: str | Job,
+    input: str,
+    answer: str,
+    *,
+    context: str | None = None,
+    seed: int | None = None,
+    timeout_seconds: float | None = None,
 ) -> Call[Split]:
     """Splits a long answer into claims of one fact each."""
     body = {"job": job, "input": input, "answer": answer, "context": context, "seed": seed}
+    if timeout_seconds is not None:  # A server of version 0.1 refuses the field.
+        body["timeout_seconds"] = timeout_seconds
     return Call(Split, "POST", "/claims/split", body)
 
 
