@@ -3,6 +3,7 @@
 import csv
 import itertools
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from tests.support import hosted, world
 from tests.support.servers import completion, content_text, failure
 from tests.support.waiting import until
 from textual_bayes.errors import Conflict, InvalidInput
+from textual_bayes.jobs.labelling.phases import Labeller
 
 CALLS_A_ROW = 2
 
@@ -186,16 +188,32 @@ def test_a_budget_stops_it_and_a_larger_one_goes_on(client, provider):
     texts = questions(40)
 
     stopped = client.wait(client.label("openai", texts, budget={"max_calls": 30}))
-    spent = len(provider.calls)
-    until(lambda: len(list(client.labels(stopped))) >= 12)  # Other units store theirs after the stop.
+    spent, kept = len(provider.calls), len(list(client.labels(stopped)))
     run = client.wait(client.label("openai", texts, budget={"max_calls": 100}))
 
     assert stopped.status == "budget_exhausted"
     assert "budget.max_calls is 30" in stopped.estimate.warnings[0]
     assert spent <= 30
+    assert kept >= 12
     assert run.id == stopped.id
     assert_all_right(client, run, texts)
     assert len(provider.calls) <= 40 * CALLS_A_ROW + 2
+
+
+def test_all_that_a_budget_paid_for_is_stored_by_the_time_it_stops(client, provider, monkeypatch):
+    save, savers = Labeller.save, itertools.count()
+
+    def save_late(self):
+        if next(savers) == 0:  # The first slice to meet the cap lags behind the others.
+            time.sleep(0.5)
+        save(self)
+
+    monkeypatch.setattr(Labeller, "save", save_late)
+    monkeypatch.setattr("textual_bayes.jobs.labelling.phases.GRACE_SECONDS", 60)
+    stopped = client.wait(client.label("openai", questions(40), budget={"max_calls": 8}))
+
+    assert (stopped.status, stopped.progress.done) == ("budget_exhausted", 8 // CALLS_A_ROW)
+    assert stopped.usage["answer"].calls == len(provider.calls) == 8
 
 
 def test_a_new_budget_does_not_pay_again_for_the_rows_in_hand(client, provider, monkeypatch):

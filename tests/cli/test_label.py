@@ -35,9 +35,7 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
-def test_the_same_command_goes_on_after_its_budget_and_then_costs_nothing(stand, tmp_path, monkeypatch):
-    # The command writes its partial file at the stop, when a second unit may not have stored its rows.
-    monkeypatch.setattr("textual_bayes.jobs.answering.MOST_UNITS", 1)
+def test_the_same_command_goes_on_after_its_budget_and_then_costs_nothing(stand, tmp_path):
     run, provider = stand
     source, out = write_rows(tmp_path / "in.csv", 20, 200), tmp_path / "out.csv"
     command = ("label", "openai", source, "--output", out)

@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 
 from textual_bayes.common.concurrency import on_calling_thread
 from textual_bayes.common.text import storable
-from textual_bayes.errors import InvalidInput, ModelError, ModelUnavailable, TextualBayesError
+from textual_bayes.errors import BudgetExhausted, InvalidInput, ModelError, ModelUnavailable, TextualBayesError
 from textual_bayes.jobs.labelling.blame import HARMLESS, Failure, is_bare_rejection, probe
 from textual_bayes.jobs.runs import RunKind, Slice
 from textual_bayes.models.faults import Busy, blames_input
@@ -57,6 +57,7 @@ class Bulk:
         self._models = models
         self._lanes: dict[tuple[str, ...], asyncio.Semaphore] = {}
         self._turns: WeakValueDictionary[Unit, threading.Lock] = WeakValueDictionary()
+        self._lock = threading.Lock()
         self.ensemble = lru_cache(16)(partial(stored_ensemble, storage, models, urgent=False))
 
     def lanes(self, providers: tuple[str, ...]) -> asyncio.Semaphore:
@@ -68,7 +69,17 @@ class Bulk:
 
         A run that is resumed frees its units at once, while their old slices still have rows in hand.
         """
-        return self._turns.setdefault(unit, threading.Lock())
+        with self._lock:
+            return self._turns.setdefault(unit, threading.Lock())
+
+    def wait_for_slices(self, run_id: str) -> None:
+        """Gives the run's slices in this worker some time to store their rows."""
+        with self._lock:
+            turns = [turn for unit, turn in self._turns.items() if unit.job_id == run_id]
+        deadline = time.monotonic() + GRACE_SECONDS
+        for turn in turns:
+            if turn.acquire(timeout=max(0, deadline - time.monotonic())):
+                turn.release()
 
     def _lane_count(self, name: str) -> int:
         if name == LOCAL:
@@ -105,6 +116,8 @@ class Labeller:
         async with anyio.create_task_group() as tasks:
             is_all_started = await self._feed(tasks)
             await self._drain(tasks.cancel_scope)
+        if self._failures:  # Another unit may have found that the provider is at fault, and stopped the run.
+            await self._check_lease()
         if self._failures and not self._stop:
             await self._blame()
         if error := self._stop or next((each.error for each in self._failures), None):
@@ -178,9 +191,12 @@ class Labeller:
         if time.monotonic() > self._saved_at + SAVE_SECONDS:
             self._saved_at = time.monotonic()
             await self._query(self.save)
-            await self._query(partial(self.slice_.storage.work.check, self.slice_.lease))
+            await self._check_lease()
         elif len(self._labels) >= SAVE_ROWS:
             await self._query(self._save_labels)
+
+    async def _check_lease(self) -> None:
+        await self._query(partial(self.slice_.storage.work.check, self.slice_.lease))
 
     async def _query(self, query: Callable[[], T]) -> T | None:
         """Runs a query. Its failure ends the slice, but only after the calls in flight have come back."""
@@ -314,11 +330,15 @@ def label(slice_: Slice) -> bool:
     fallback = job.config.models.fallback
     local = (LOCAL,) if fallback and fallback.is_local else ()  # A hosted one has its own queue of calls.
     labeller = Labeller(slice_, predictor, bulk.lanes((*predictor.providers, *local)))
-    with bulk.turn(slice_.lease.unit):
-        try:
-            is_finished = slice_.run(labeller.run())
-        finally:
-            labeller.save()
+    try:
+        with bulk.turn(slice_.lease.unit):
+            try:
+                is_finished = slice_.run(labeller.run())
+            finally:
+                labeller.save()
+    except BudgetExhausted:
+        bulk.wait_for_slices(job.id)  # A command writes its partial file as soon as the run has stopped.
+        raise
     return is_finished and slice_.finish(partial(count_unit, id=job.id, rows=labeller.rows))
 
 
