@@ -64,9 +64,9 @@ def split_claims(
 ) -> Call[Split]:
     """Splits a long answer into claims of one fact each."""
     body = {"job": job, "input": input, "answer": answer, "context": context, "seed": seed}
-    if timeout_seconds is not None:  # A server of version 0.1 refuses the field.
-        body["timeout_seconds"] = timeout_seconds
-    return Call(Split, "POST", "/claims/split", body)
+    # A server of version 0.1 refuses this field, even as null.
+    limit = {} if timeout_seconds is None else {"timeout_seconds": timeout_seconds}
+    return Call(Split, "POST", "/claims/split", {**body, **limit})
 
 
 def score_claims(
