@@ -19,3 +19,8 @@ def test_auditions_are_a_default_only_where_their_trials_are_free(fields, moves)
 
     assert sampler.moves == moves
     assert ("audition" in sampler.warmup_moves) == ("audition" in moves)
+
+
+@pytest.mark.parametrize(("decider", "is_sent"), [(None, True), ("agreement", False)])
+def test_asking_for_a_plain_vote_leaves_the_model_room_to_reason_as_in_version_0_1(decider, is_sent):
+    assert with_defaults(JobSpec(**world.job() | {"decider": decider})).structured_output == is_sent

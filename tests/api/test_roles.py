@@ -1,5 +1,6 @@
 """Which rows are shown, scored, fitted and kept to certify."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.support.helpdesk import job, tickets
 from textual_bayes.jobs.fit.defaults import with_defaults
 from textual_bayes.jobs.roles import assign_roles, role_warnings
+from textual_bayes.jobs.rows import lacking_in_fit
 from textual_bayes.schemas.examples import to_examples
 from textual_bayes.schemas.jobs import JobSpec
 
@@ -51,6 +53,39 @@ def test_a_plain_vote_s_chains_get_a_few_dozen_rows_unless_told_otherwise(exampl
     roles, _ = assigned(examples=examples, calibration=calibration, decider="agreement")
 
     assert Counter(example.role for example in roles) == counts
+
+
+@pytest.mark.parametrize(
+    ("rows", "fields", "certify"),
+    [
+        (39, {"calibration": {"max_error": 0.1}}, 39),
+        (40, {"calibration": {"max_error": 0.1}}, 40),
+        (57, {"calibration": {"max_error": 0.1}}, 57),
+        (58, {"calibration": {"max_error": 0.1}}, 29),
+        (5000, {"decider": "agreement"}, 1000),
+        (5000, {"calibration": {"fraction": 0}}, 1000),
+    ],
+)
+def test_a_prompt_alone_has_the_rows_for_its_bound_but_pays_for_no_more_than_it_needs(rows, fields, certify):
+    examples, _ = assigned(rows=rows, prompt="Route the ticket.", constraints=None, **fields)
+
+    assert sum(example.role == "certify" for example in examples) == certify
+
+
+@pytest.mark.parametrize(
+    ("rows", "calibration", "message"),
+    [
+        (20, {}, "A job needs 40 different examples to be calibrated, and this one has 20$"),
+        (39, {"max_error": 0.1}, "this one has 39; a bound of 10% error .* needs 29 set aside"),
+        (100, {"fraction": 0}, "calibration.fraction sets no rows aside$"),
+        (45, {"max_error": 0.1}, "22 calibration rows .* needs 29 .* the rest of its 45 examples"),
+    ],
+)
+def test_a_shortfall_is_told_in_terms_of_the_examples_that_were_given(rows, calibration, message):
+    examples, _ = assigned(rows=rows, calibration=calibration)
+    config = with_defaults(JobSpec(**job(rows=rows, calibration=calibration)))
+
+    assert re.search(message, lacking_in_fit(config, examples))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -87,6 +87,7 @@ def certify(
     from textual_bayes.calibration.fields import rare_fields, with_fields  # SciPy takes a second to import.
     from textual_bayes.calibration.fitting import calibrate, uncalibrated
 
+    lacking = rows.lacking_in_fit(config, examples)
     others, examples = rows.with_role(examples, *LEARNING_ROLES), rows.with_role(examples, "certify")
     rule, promises = config.voting.rule, config.calibration.promises
     checked, search = (stored.checked, stored.search) if stored else (None, None)
@@ -101,7 +102,8 @@ def certify(
             result = replace(result, curve=checked.curve)
         return with_tiers(result, attempts, config.tier_models) if result.cascade else result
     if checked is None:
-        return uncalibrated(len(examples), rule, promises.bound)
+        result = uncalibrated(len(examples), rule, promises.bound)
+        return result if examples else replace(result, summary=f"Not calibrated. {lacking}.")
     if not promises:
         return checked
     summary = f"{checked.summary} There is no bound. {rows.lacking(config, examples)}."

@@ -136,9 +136,16 @@ def default_fraction(config: JobConfig, examples: Sequence[Example]) -> float:
 
 
 def certify_rows(config: JobConfig, examples: Sequence[Example]) -> int:
-    """Returns half of the rows, or more or fewer where the promises need that."""
-    rows, needed = count_questions(examples), rows_for_promises(config, examples)
-    return min(max(rows // 2, min(2 * needed, rows - 2 * FEWEST_ROWS)), max(MOST_CERTIFY_ROWS, 8 * needed))
+    return certify_share(count_questions(examples), rows_for_promises(config, examples))
+
+
+def certify_share(rows: int, needed: int) -> int:
+    """Returns half of the rows, or more or fewer where promises that take `needed` rows call for that."""
+    return min(max(rows // 2, min(2 * needed, rows - 2 * FEWEST_ROWS)), _most_certify_rows(needed))
+
+
+def _most_certify_rows(needed: int) -> int:
+    return max(MOST_CERTIFY_ROWS, 8 * needed)
 
 
 def rows_for_promises(config: JobConfig, examples: Sequence[Example]) -> int:
@@ -185,6 +192,8 @@ def _for_agreement(config: JobConfig, examples: Sequence[Example]) -> list[Examp
     shown, certify = spare[len(spare) - count :], spare[: min(held_out, len(spare) - count)]
     taken = {example.row for own in (*shown, *certify) for example in own}
     scored = [example for example in examples if example.row not in taken]
+    if config.is_prompt_alone:
+        certify = certify[: _most_certify_rows(rows_for_promises(config, examples))]
     return [
         *scored,
         *_as("shown", [commonest(own, config.sampler.seed) for own in shown]),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from textual_bayes.calibration.decider import FEWEST_ROWS, miss_shortfalls, shortfall
+from textual_bayes.calibration.decider import FEWEST_ROWS, miss_shortfalls, rows_needed, shortfall
 from textual_bayes.common.seeds import Key
 from textual_bayes.common.validation import parse
 from textual_bayes.factuality.conformal import answers_needed, claims_shortfall
@@ -34,6 +34,28 @@ def lacking(config: JobConfig, rows: Sequence[Example]) -> str | None:
     holders = Counter(label for example in rows for label in example.targets)
     lacks = [shortfall(len(rows), options.bound), *miss_shortfalls(holders, options.promises)]
     return "; ".join(filter(None, lacks)) or None
+
+
+def lacking_in_fit(config: JobConfig, examples: Sequence[Example]) -> str | None:
+    """Returns that message for a job's own examples, of which only some are calibration rows."""
+    held_out, total = with_role(examples, "certify"), count_questions(examples)
+    if config.is_scored and not (held_out or config.is_learned):
+        return none_set_aside(config, examples)
+    if (lacks := lacking(config, held_out)) and len(held_out) < total:
+        return f"{lacks}; the job learns from the rest of its {total:,} examples"
+    return lacks
+
+
+def none_set_aside(config: JobConfig, examples: Sequence[Example]) -> str:
+    """Returns a message that says why a job has no calibration rows."""
+    if (total := count_questions(examples)) < (needed := 2 * fewest_rows(config)):
+        cause = f"A job needs {needed:,} different examples to be calibrated, and this one has {total:,}"
+    else:
+        cause = "The job's calibration.fraction sets no rows aside"
+    bound = config.calibration.bound
+    return (
+        f"{cause}; a bound of {bound} needs {rows_needed(bound):,} set aside to test it" if bound else cause
+    )
 
 
 def unseen(rows: Sequence[Example], seen: Sequence[Example]) -> list[Example]:

@@ -5,7 +5,7 @@ from typing import Any
 from textual_bayes.calibration.decider import FEWEST_ROWS, DeciderName
 from textual_bayes.common.validation import parse
 from textual_bayes.errors import InvalidInput
-from textual_bayes.jobs.roles import CHAIN_ROWS, MOST_CERTIFY_ROWS, default_fraction
+from textual_bayes.jobs.roles import CHAIN_ROWS, MOST_CERTIFY_ROWS, certify_share, default_fraction
 from textual_bayes.jobs.rows import count_questions, fewest_rows
 from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
 from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES
@@ -52,7 +52,8 @@ def with_defaults(spec: JobSpec, has_surrogate: bool = True) -> JobConfig:
     fields["models"] = spec.models.model_copy(update={"prior": spec.models.prior or _prior(spec)})
     fields["sampler"] = _sampler(spec, is_learned, has_surrogate)
     if spec.structured_output is None:
-        fields["structured_output"] = suits_structured_output(spec)
+        is_as_before = spec.decider == "agreement" and not spec.has_fields  # Version 0.1 sent no schema.
+        fields["structured_output"] = suits_structured_output(spec) and not is_as_before
     if spec.demonstrations is None and (spec.pipeline or not is_learned):
         fields["demonstrations"] = 0
     if spec.is_long:
@@ -130,7 +131,15 @@ def _decider(spec: JobSpec) -> DeciderName:
         raise InvalidInput(f"decider: 'learned' needs {obstacle}")
     if obstacle and options.max_miss:
         raise InvalidInput(f"calibration.max_miss needs a learned decider, which needs {obstacle}")
-    return "agreement" if obstacle else "learned"
+    return "agreement" if obstacle or _needs_every_row(spec, rows) else "learned"
+
+
+def _needs_every_row(spec: JobSpec, rows: int) -> bool:
+    """Says whether a prompt alone has enough rows for its bound, but not with a decider's share taken out."""
+    options = spec.calibration
+    if not (spec.is_prompt_alone and options.bound) or spec.decider or options.max_miss or options.fraction:
+        return False
+    return certify_share(rows, options.bound.fewest_rows) < options.bound.fewest_rows <= rows
 
 
 def _prior(spec: JobSpec) -> ModelSpec:

@@ -54,7 +54,11 @@ def _draft_anew(
     examples = assign_roles(config, given, is_default_split=spec.calibration.fraction is None)
     warnings = [*warnings, *label_warnings(spec, spec.examples), *role_warnings(config, given)]
     warnings += fallback_warnings(config)
-    return draft_fit(config, examples, models, payer, None, warnings)
+    draft = draft_fit(config, examples, models, payer, None, warnings)
+    is_too_small = spec.calibration.fraction is None and config.calibration.fraction == 0
+    if is_too_small and draft.estimate and config.is_scored and not config.calibration.promises:
+        draft.estimate.warnings.append(rows.none_set_aside(config, examples))
+    return draft
 
 
 def _thriftier(spec: JobSpec, config: JobConfig) -> Iterator[tuple[JobSpec, list[str]]]:
@@ -120,7 +124,7 @@ def draft_fit(
     held_out = rows.with_role(examples, "certify")
     asked = len(held_out) if len(held_out) >= rows.fewest_rows(config) else 0
     cost = estimate(config, examples, asked, models, *extension or ())
-    if (held_out or config.calibration.promises) and (lacking := rows.lacking(config, held_out)):
+    if (held_out or config.calibration.promises) and (lacking := rows.lacking_in_fit(config, examples)):
         cost.warnings.append(lacking)
     stages = config.task.stages
     idle = [stage.name for stage in stages if stages[-1] not in downstream(stages, stage.name)]

@@ -15,7 +15,13 @@ from anyio.abc import TaskGroup
 
 from textual_bayes.common.concurrency import on_calling_thread
 from textual_bayes.common.text import storable
-from textual_bayes.errors import BudgetExhausted, InvalidInput, ModelError, ModelUnavailable, TextualBayesError
+from textual_bayes.errors import (
+    BudgetExhausted,
+    InvalidInput,
+    ModelError,
+    ModelUnavailable,
+    TextualBayesError,
+)
 from textual_bayes.jobs.labelling.blame import HARMLESS, Failure, is_bare_rejection, probe
 from textual_bayes.jobs.runs import RunKind, Slice
 from textual_bayes.models.faults import Busy, blames_input
