@@ -1,4 +1,4 @@
-"""Set the learned decider beside the released method, on recorded replies of large models.
+"""Set the learned decider beside the method of version 0.1, on recorded replies of large models.
 
     python -m benchmarks.replay FOLDER [--tune] [SET ...]
 
@@ -93,7 +93,7 @@ def measure(name, rows, choices, model, method, seed):
         ],
         dtype=float,
     )
-    # The released curve can be flat, so its answers are ranked by agreement, which flatters it.
+    # Version 0.1's curve can be flat, so its answers are ranked by agreement, which flatters it.
     score = np.array([each.agreement if method == "released" else each.confidence for each in predictions])
     confidence, weights = np.array([each.confidence for each in predictions]), np.ones(len(test))
     return {
@@ -140,7 +140,7 @@ def main():
                 results += [
                     each | {"set": name, "model": model, "method": method} for each in read_lines(path)
                 ]
-    print("Each cell is the released method / the learned decider.\n")
+    print("Each cell is version 0.1 / the learned decider.\n")
     print(report(results))
 
 

@@ -32,7 +32,7 @@ def run_parts(parts):
 
 
 def check_out_release(folder):
-    """Puts the released package and its benchmarks in a folder, which can then go on `PYTHONPATH`."""
+    """Puts version 0.1's package and its benchmarks in a folder, which can then go on `PYTHONPATH`."""
     command = ["git", "archive", "--format=zip", RELEASE, "textual_bayes", "benchmarks"]
     archive = subprocess.run(
         command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.PIPE

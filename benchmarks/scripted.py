@@ -16,7 +16,7 @@ from textual_bayes.settings import Settings
 from textual_bayes.task.definition import Question
 
 RELEASED = {"decider": "agreement"}
-"""This is the released way to split the rows, run the chains, vote and calibrate."""
+"""This is version 0.1's way to split the rows, run the chains, vote and calibrate."""
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,9 @@ class Contest:
     ours: dict = field(default_factory=dict)
     """These fields of our job replace its defaults."""
     released: dict = field(default_factory=dict)
-    """These do so for the released method."""
+    """These do so for version 0.1."""
     released_labels: int | None = None
-    """The released method gets no more labels than this."""
+    """Version 0.1 gets no more labels than this."""
     released_few: dict | None = None
     """These do so with few labels. Without them, the task is not run with few labels."""
     has_choices: bool = True

@@ -104,7 +104,7 @@ def _comparison(parts):
     if len(whole) == 1:
         return blocks
     on_all = [f"These methods answer all {most} test rows.\n", _table(contest, whole, most)]
-    # The table with more rows leads, unless it lacks the released method.
+    # The table with more rows leads, unless it lacks version 0.1.
     return on_all + blocks if "released" in contest.whole else blocks + on_all
 
 

@@ -193,7 +193,7 @@ async def cpu(provider):
                 # They take turns, so that both meet the same noise.
                 rounds = [[await _milliseconds(each, calls) for each in (old, new)] for _ in range(5)]
                 then, now = np.mean(rounds, axis=0)
-                yield f"{calls} calls: {now / then:.2f} times the release's CPU ({now:.1f} ms, {then:.1f} ms)"
+                yield f"{calls} calls: {now / then:.2f} times version 0.1's CPU ({now:.1f} ms, {then:.1f} ms)"
 
 
 async def _milliseconds(server, calls):

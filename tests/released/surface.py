@@ -16,6 +16,19 @@ from textual_bayes.cli import app
 from textual_bayes.settings import NamedKey, Price, Provider, Settings
 from textual_bayes.surrogate import service
 
+WORKING_BODIES = {
+    *("Attempt", "Classifier", "Conditions", "EmbeddingInfo", "FieldScore", "LearnedDecider"),
+    *("Parameter", "ReadOut", "ReplyFormat", "Setup", "Wave"),
+}
+WORKING_FIELDS = {
+    "Answer": ("chances", "withheld", "conditions", "support", "fields", "fallback"),
+    "Calibration": ("conditions",),
+    "PosteriorDocument": ("decider", "own_format"),
+    "Question": ("outputs", "shortlist"),
+    "Refit": ("is_held_back", "live_fault"),
+}
+"""docs/api.md says that these may change."""
+
 
 def surface():
     commands = _commands(typer.main.get_command(app))
@@ -61,7 +74,9 @@ def _routes(server):
         for method, operation in methods.items():
             yield f"{method.upper()} {path}", [each["name"] for each in operation.get("parameters", ())]
     for name, schema in document["components"]["schemas"].items():
-        yield f"body {name.partition('-')[0]}", list(_fields(schema))
+        if (name := name.partition("-")[0]) not in WORKING_BODIES:
+            working = WORKING_FIELDS.get(name, ())
+            yield f"body {name}", [field for field in _fields(schema) if field not in working]
 
 
 def _fields(schema):

@@ -1,4 +1,4 @@
-"""The same seeds give what they gave in the release, so the order of random draws has not changed."""
+"""The same seeds give what they gave in version 0.1, so the order of random draws has not changed."""
 
 import json
 
