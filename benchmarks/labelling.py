@@ -10,7 +10,6 @@ import argparse
 import asyncio
 import csv
 import json
-import multiprocessing
 import os
 import re
 import statistics
@@ -23,11 +22,11 @@ from pathlib import Path
 import httpx
 from aiohttp import web
 
+from benchmarks.speed.provider import in_own_process
 from tests.support import hosted, world
 from tests.support.daemons import Postgres, Redis
 from tests.support.processes import background, environment
 from textual_bayes import Client
-from textual_bayes.web.server import listen, url_of
 
 FIRST_QUESTION = 1000
 OUTAGE_SECONDS = 60
@@ -176,7 +175,7 @@ class Site:
 def deployed(postgres, redis, concurrency):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        provider = stack.enter_context(counting_provider())
+        provider = stack.enter_context(in_own_process(_provide))
         providers = json.dumps({"openai": {"base_url": provider, "concurrency": concurrency}})
         shared = {"database_url": postgres.create_database(), "broker_url": redis.url}
         yield Site(stack, environment(home=folder, providers=providers, **shared), provider, folder)
@@ -200,18 +199,6 @@ def cpu_seconds(process):
 
 def peak_megabytes(process):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
-
-
-@contextmanager
-def counting_provider():
-    with listen("127.0.0.1", 0) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=_provide, args=[listener])
-        process.start()
-        try:
-            yield url_of(listener)
-        finally:
-            process.kill()
-            process.join()
 
 
 def _provide(listener):

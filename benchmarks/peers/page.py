@@ -159,5 +159,7 @@ def _describe(settings, fit, **_):
     listed = ", ".join(f"`{name}` = {json.dumps(value)}" for name, value in settings.items())
     yield f"It records {listed}." if settings else "It has its default settings."
     for group in ("diagnostics", "calibration"):
-        if summary := fit.get(group, {}).get("summary"):
+        if fit.get(group, {}).get("calibrated") is False:
+            yield "It is not calibrated."
+        elif summary := fit.get(group, {}).get("summary"):
             yield f'Its summary of the {group} is "{summary.rstrip(".")}".'

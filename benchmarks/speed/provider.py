@@ -19,11 +19,16 @@ OUTPUT_TOKENS = 5
 BYTES_A_TOKEN = 4
 
 
-@contextmanager
 def paced_provider():
     """Gives its URL, at which a GET returns the calls and the input tokens that it has billed."""
+    return in_own_process(_serve)
+
+
+@contextmanager
+def in_own_process(serve):
+    """Runs a function that serves on a listening socket, and gives its URL."""
     with listen("127.0.0.1", 0) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=_serve, args=[listener])
+        process = multiprocessing.get_context("spawn").Process(target=serve, args=[listener])
         process.start()
         try:
             yield url_of(listener)

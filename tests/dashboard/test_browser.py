@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from tests.support import biographer, shopper, world
 from tests.support.answerers import EasyAndHard, calibrated_job
-from tests.support.browser import check_looks, chromium, tab_to, visiting
+from tests.support.browser import check_looks, tab_to, visiting
 from tests.support.core import Says
 from tests.support.service import scripted_service
 from textual_bayes.errors import ModelRefused
@@ -20,20 +20,6 @@ from textual_bayes.errors import ModelRefused
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, service):
-    with visiting(browser, service.url) as page:
-        yield page
 
 
 def test_with_nothing_to_show(page):

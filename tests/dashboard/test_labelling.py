@@ -26,7 +26,6 @@ def test_a_file_is_previewed_labelled_resumed_and_downloaded(stand, tmp_path):
     (path := tmp_path / "tickets.csv").write_text(f"Id,Message\n199,\n{rows}")
     headers = {"Authorization": "Bearer full-key"}
     with chromium() as browser, visiting(browser, service.url, extra_http_headers=headers) as page:
-        expect.set_options(timeout=30_000)
         page.goto(f"/ui/jobs/{job.id}/label")
         page.get_by_label("File to label").set_input_files(path)
         page.get_by_label("Input column").select_option("Message")

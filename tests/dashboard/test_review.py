@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.api.test_rows import FLIPPED, flipped_job
 from tests.support import clerk, helpdesk, world
 from tests.support.answerers import EasyAndHard, calibrated_job
-from tests.support.browser import check_looks, chromium, visiting
+from tests.support.browser import check_looks
 from tests.support.clerk import Clerk
 from tests.support.helpdesk import Helpdesk
 from tests.support.service import scripted_service
@@ -16,20 +16,6 @@ from tests.support.service import scripted_service
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, service):
-    with visiting(browser, service.url) as page:
-        yield page
 
 
 def press(page, key):
