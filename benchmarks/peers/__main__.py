@@ -4,7 +4,8 @@
 
 FOLDER is as for `benchmarks.convergence`. A part is one method on one task. A part whose marks are in
 `benchmarks/peers/marks` is skipped, and so is one that another such command is running. An interrupted part
-goes on where it stopped. To run one afresh, delete its marks and its folder in `benchmarks/runs/peers`.
+goes on where it stopped, so give the command again if TLM's process crashes as it exits. To run one
+afresh, delete its marks and its folder in `benchmarks/runs/peers`.
 """
 
 import argparse
