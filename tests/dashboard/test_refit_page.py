@@ -41,8 +41,13 @@ def test_feedback_and_a_file_become_a_new_job(service):
         expect(page.locator("#result")).to_contain_text("must be a random sample")
         page.get_by_label("The file's rows are").select_option("yes")
         page.get_by_role("button", name="Preview the cost").click()
+        expect(page.locator("#plan")).to_contain_text("Learn from 12 more rows")
         expect(page.locator("#result")).not_to_contain_text("must be a random sample")
         assert len(list(client.jobs())) == 2
+
+        page.route("**/refit", lambda route: None, times=1)  # A preview that hangs must not swallow a start.
+        with page.expect_request("**/refit"):
+            page.get_by_role("button", name="Preview the cost").click()
         page.get_by_role("button", name="Start the refit").click()
         page.wait_for_url(lambda url: not url.endswith("/refit"))
 

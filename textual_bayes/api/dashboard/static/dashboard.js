@@ -89,7 +89,7 @@ function setBusy(form, isBusy) {
 
 async function post(form, body) {
   posting?.controller.abort();
-  const own = (posting = { controller: new AbortController(), isReading: body.has("columns"), isStart: body.has("start") });
+  const own = (posting = { controller: new AbortController(), isPreview: body.has("preview"), isStart: body.has("start") });
   const editsBefore = edits;
   setBusy(form, true);
   try {
@@ -107,7 +107,7 @@ async function post(form, body) {
   }
   posting = null;
   setBusy(form, false);
-  if (!own.isReading) byId("result").focus();
+  if (!body.has("columns")) byId("result").focus();
 }
 
 // Each list gets the server's options, but stays the element that it was, and so keeps the focus.
@@ -123,7 +123,8 @@ function swap(fresh) {
 
 function postInline(event) {
   event.preventDefault();
-  if (!posting || posting.isReading) post(event.target, new FormData(event.target, event.submitter));
+  // A preview spends nothing, so it gives way. Anything else must not be posted twice.
+  if (!posting || posting.isPreview) post(event.target, new FormData(event.target, event.submitter));
 }
 
 // An estimate or an answer must not stay beside a form that would now give another.
