@@ -87,26 +87,27 @@ def certify(
     from textual_bayes.calibration.fields import rare_fields, with_fields  # SciPy takes a second to import.
     from textual_bayes.calibration.fitting import calibrate, uncalibrated
 
-    lacking = rows.lacking_in_fit(config, examples)
-    others, examples = rows.with_role(examples, *LEARNING_ROLES), rows.with_role(examples, "certify")
+    others, held_out = rows.with_role(examples, *LEARNING_ROLES), rows.with_role(examples, "certify")
     rule, promises = config.voting.rule, config.calibration.promises
     checked, search = (stored.checked, stored.search) if stored else (None, None)
-    if len(examples) >= FEWEST_ROWS:
-        result = calibrate(attempts, rule, promises, [each.targets for each in examples], checked, search)
+    if len(held_out) >= FEWEST_ROWS:
+        result = calibrate(attempts, rule, promises, [each.targets for each in held_out], checked, search)
         if isinstance(answer_type := config.task.answer_type, Structured):
             targets = [example.targets[0] for example in others]
-            rare = rare_fields(answer_type, targets, len(examples), result.bound) if result.bound else []
+            rare = rare_fields(answer_type, targets, len(held_out), result.bound) if result.bound else []
             result = with_fields(result, attempts, rare, checked)
         # A decider's own fit rows have set its curve, so these rows set nothing but the thresholds.
         if checked and checked.curve and result.curve:
             result = replace(result, curve=checked.curve)
         return with_tiers(result, attempts, config.tier_models) if result.cascade else result
     if checked is None:
-        result = uncalibrated(len(examples), rule, promises.bound)
-        return result if examples else replace(result, summary=f"Not calibrated. {lacking}.")
+        result = uncalibrated(len(held_out), rule, promises.bound)
+        if held_out:
+            return result
+        return replace(result, summary=f"Not calibrated. {rows.lacking_in_fit(config, examples)}.")
     if not promises:
         return checked
-    summary = f"{checked.summary} There is no bound. {rows.lacking(config, examples)}."
+    summary = f"{checked.summary} There is no bound. {rows.lacking(config, held_out)}."
     return replace(checked, summary=summary, rows_needed=checked.rows + 1)
 
 

@@ -136,10 +136,11 @@ def default_fraction(config: JobConfig, examples: Sequence[Example]) -> float:
 
 
 def certify_rows(config: JobConfig, examples: Sequence[Example]) -> int:
-    return certify_share(count_questions(examples), rows_for_promises(config, examples))
+    """Returns how many of these examples certify a learned decider by default."""
+    return certify_count(count_questions(examples), rows_for_promises(config, examples))
 
 
-def certify_share(rows: int, needed: int) -> int:
+def certify_count(rows: int, needed: int) -> int:
     """Returns half of the rows, or more or fewer where promises that take `needed` rows call for that."""
     return min(max(rows // 2, min(2 * needed, rows - 2 * FEWEST_ROWS)), _most_certify_rows(needed))
 

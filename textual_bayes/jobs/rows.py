@@ -37,11 +37,11 @@ def lacking(config: JobConfig, rows: Sequence[Example]) -> str | None:
 
 
 def lacking_in_fit(config: JobConfig, examples: Sequence[Example]) -> str | None:
-    """Returns that message for a job's own examples, of which only some are calibration rows."""
-    held_out, total = with_role(examples, "certify"), count_questions(examples)
+    """Returns a message that says why a job's examples leave too few calibration rows, or None."""
+    held_out = with_role(examples, "certify")
     if config.is_scored and not (held_out or config.is_learned):
         return none_set_aside(config, examples)
-    if (lacks := lacking(config, held_out)) and len(held_out) < total:
+    if (lacks := lacking(config, held_out)) and len(held_out) < (total := count_questions(examples)):
         return f"{lacks}; the job learns from the rest of its {total:,} examples"
     return lacks
 

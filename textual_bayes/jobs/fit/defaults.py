@@ -5,7 +5,7 @@ from typing import Any
 from textual_bayes.calibration.decider import FEWEST_ROWS, DeciderName
 from textual_bayes.common.validation import parse
 from textual_bayes.errors import InvalidInput
-from textual_bayes.jobs.roles import CHAIN_ROWS, MOST_CERTIFY_ROWS, certify_share, default_fraction
+from textual_bayes.jobs.roles import CHAIN_ROWS, MOST_CERTIFY_ROWS, certify_count, default_fraction
 from textual_bayes.jobs.rows import count_questions, fewest_rows
 from textual_bayes.sampler.likelihood import ANSWERING_LIKELIHOODS
 from textual_bayes.sampler.state import FEEDBACK_MOVES, PRIOR_MOVES
@@ -139,7 +139,7 @@ def _needs_every_row(spec: JobSpec, rows: int) -> bool:
     options = spec.calibration
     if not (spec.is_prompt_alone and options.bound) or spec.decider or options.max_miss or options.fraction:
         return False
-    return certify_share(rows, options.bound.fewest_rows) < options.bound.fewest_rows <= rows
+    return certify_count(rows, options.bound.fewest_rows) < options.bound.fewest_rows <= rows
 
 
 def _prior(spec: JobSpec) -> ModelSpec:
