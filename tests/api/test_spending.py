@@ -52,14 +52,17 @@ def test_an_estimate_warns_of_a_small_budget_and_does_not_guess_a_price(service)
     local = service.client.estimate(**LONG | {"models": {}, "budget": {"max_calls": 10}})
 
     [over_budget, too_few] = unpriced.warnings
-    assert (unpriced.usd, over_budget[:7], too_few[:14]) == (None, "budget.", "A job needs 40")
+    assert unpriced.usd is None
+    assert over_budget.startswith("budget.")
+    assert too_few.startswith("A job needs 40")
     assert (local.calls, local.usd, local.warnings) == (0, 0, [too_few])
 
 
 def test_an_estimate_warns_of_chains_that_would_not_vote(service):
-    warning = service.client.estimate(**world.job(chains=12)).warnings[0]
+    [warning, too_few] = service.client.estimate(**world.job(chains=12)).warnings
 
     assert warning.startswith("only 10 of the 12 chains will vote")
+    assert too_few.startswith("A job needs 40")
 
 
 def test_a_known_model_needs_no_price_in_the_settings(service):
