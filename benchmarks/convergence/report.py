@@ -96,7 +96,7 @@ def _efficiency(run):
     if not (run.result and (released := run.as_released().result)):
         return ""
     rows = []
-    for name, result in (("Version 0.2's", run.result), ("The first release's", released)):
+    for name, result in (("Version 0.2's", run.result), ("Version 0.1's", released)):
         found = result["job"]["diagnostics"]
         rates = {each: found["ess"][each] and found["ess"][each] / result["tokens"] * 1e5 for each in SCALARS}
         figures = [_pair(found["r_hat"], 2), _pair(found["ess"], 1), f"{result['tokens']:,}", _pair(rates, 1)]
